@@ -1,0 +1,12 @@
+include_directories("${CMAKE_CURRENT_SOURCE_DIR}")
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra>")
+
+# The back ends compile each cell's kernels on their own, so that the build runs in parallel.
+file(READ cells/registry.h registry)
+string(REGEX MATCH "using Cells =[ \n]*std::tuple<([^>]*)>" registry "${registry}")
+string(REGEX MATCHALL "[A-Za-z0-9]+" HASTE_CELLS "${CMAKE_MATCH_1}")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS cells/registry.h)
+
+add_subdirectory(cuda)
+add_subdirectory(cpu)
+add_subdirectory(xla)

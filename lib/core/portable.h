@@ -1,0 +1,38 @@
+// The few helpers that host and device code share.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+
+#ifdef __CUDACC__
+#define HASTE_INLINE __host__ __device__ __forceinline__
+#define HASTE_UNROLL _Pragma("unroll")
+#else
+#define HASTE_INLINE inline __attribute__((always_inline))
+#define HASTE_UNROLL _Pragma("GCC unroll 16")
+#endif
+
+namespace haste {
+
+template <class A, class B>
+HASTE_INLINE constexpr A ceil_div(A a, B b) {
+  return (a + b - 1) / b;
+}
+
+template <class A, class B>
+HASTE_INLINE constexpr A round_up(A a, B b) {
+  return ceil_div(a, b) * b;
+}
+
+// Calls f(std::integral_constant<int, i>) for each i below Count.
+template <int Count, int I = 0, class F>
+HASTE_INLINE void static_for(F&& f) {
+  if constexpr (I < Count) {
+    f(std::integral_constant<int, I>{});
+    static_for<Count, I + 1>(f);
+  }
+}
+
+}  // namespace haste

@@ -1,0 +1,110 @@
+// What a back end is asked to do: one pass of one recurrence over a batch of sequences.
+#pragma once
+
+#include "core/portable.h"
+
+namespace haste {
+
+enum class DType { kBFloat16, kFloat16, kFloat32, kFloat64 };
+
+constexpr int size_of(DType dtype) {
+  return dtype == DType::kFloat64 ? 8 : dtype == DType::kFloat32 ? 4 : 2;
+}
+
+// The type of state and sums.
+constexpr DType real_of(DType dtype) { return dtype == DType::kFloat64 ? dtype : DType::kFloat32; }
+
+constexpr int kWidthMultiple = 8;  // rows in memory are padded to this many units
+constexpr int kMaxHidden = 1 << 20;
+constexpr int64_t kMaxSteps = 1 << 30;
+constexpr int64_t kMaxSequences = 1 << 30;
+constexpr int kMaxStates = 2;
+constexpr int kMaxNorms = 2;
+
+// The bits of a control byte. The first two are the same for all units of a step.
+enum ControlBit : uint8_t {
+  kPadding = 1,  // hold the state and output zeros
+  kReset = 2,    // zero the state before this step, in the order that steps are taken
+  kKeepH = 4,    // zoneout: this unit of h keeps its value
+  kKeepC = 8,    // the same for c
+};
+constexpr int kNarrowControl = 4;  // equal bytes per step, when no unit has bits of its own
+
+// A cell's constants at run time. cells/cell.h gives their meanings.
+struct CellInfo {
+  int index;  // in the registry
+  const char* name;
+  int gates, states, vectors, saved, norms;
+  bool dense, splits_gradient, reads_previous;
+};
+
+// A number in both precisions, because converting it inside a GPU's loop is slow.
+struct Rate {
+  float single;
+  double full;
+  constexpr Rate(double value = 0) : single(float(value)), full(value) {}
+};
+
+// The sizes and options of a pass. Each of `groups` sets of weights serves `batch` sequences.
+struct Problem {
+  CellInfo cell;
+  DType dtype;
+  bool backward;
+  bool exact;  // float32 in true float32, not to TF32's accuracy
+  bool relu;   // for cells with a choice of activation
+  int groups, batch, steps;
+  int inner;   // sequences between one step and the next in memory: 1 when batch-major
+  int hidden;  // H
+  int control_width;         // 0, kNarrowControl or width()
+  Rate zoneout[kMaxStates];  // in evaluation: state = rate * old + (1 - rate) * new
+
+  template <class Real>
+  HASTE_INLINE Real blend(int state) const {
+    return std::is_same_v<Real, float> ? Real(zoneout[state].single) : Real(zoneout[state].full);
+  }
+
+  HASTE_INLINE int width() const { return (hidden + kWidthMultiple - 1) & -kWidthMultiple; }
+  HASTE_INLINE int64_t sequences() const { return int64_t{groups} * batch; }
+
+  // The recurrent product of a step maps sent_planes() rows of width() to received_planes().
+  HASTE_INLINE int sent_planes() const { return backward ? cell.gates : 1; }
+  HASTE_INLINE int received_planes() const { return backward ? 1 : cell.gates; }
+};
+
+// The memory of a pass, all 16-byte aligned. With W = width() and G gates, the leading axes are
+//   step:     [groups, batch / inner, steps, inner]
+//   sequence: [groups, batch]
+//   group:    [groups]
+// Elements have the problem's dtype, or real_of(dtype) where marked. Inputs are zero in units from
+// `hidden` on. A null optional input reads as zeros and a null optional output is not written.
+struct Buffers {
+  void* recurrent;  // group [W, G, W]: R; null unless the cell is dense
+  void* vectors;    // group [vectors, W], real: biases and other per-unit parameters
+  void* reverse;    // group [1], bytes, optional: not zero to take steps from the last to the first
+  void* control;    // step [control_width], bytes, optional: see ControlBit
+
+  // Forward reads the first and writes the second. Backward writes and reads their gradients.
+  void* projected;  // step [G, W]: xW
+  void* output;     // step [W]: y
+
+  // One entry per state, h first. All are real.
+  void* carry_in[kMaxStates];   // sequence [W], optional: initial state, or the final's gradient
+  void* carry_out[kMaxStates];  // sequence [W]: final state, or the initial's gradient
+  void* history[kMaxStates];    // step [W], optional: state after each step, or its gradient
+
+  // Forward writes these for backward, or none of them.
+  void* saved;     // step [saved, W]
+  void* previous;  // step [W]: the h that each step started from, zero on padding
+  void* scales;    // step [kMaxNorms], real: 1 / deviation; null unless the cell has norms
+
+  // Backward writes these. The gradient of R is previous^T * product_gradient.
+  void* product_gradient;  // step [G, W]; null, as it equals xW's, unless the cell splits them
+  void* vector_gradients;  // sequence [vectors, W], real
+
+  void* workspace;
+  size_t workspace_bytes;
+};
+
+struct Call : Problem, Buffers {};
+
+}  // namespace haste

@@ -1,0 +1,109 @@
+// LayerNorm inside a step, for cells that see only a few units of a row at a time.
+//
+// A step with n norms is evaluated in n + 1 stages. Stage s knows the statistics of the s norms
+// that come first, and gathers its units' share of the next. The back end then merges the shares
+// of the whole row. Only the last stage's results are used, so the compiler drops the rest.
+#pragma once
+
+#include "core/problem.h"
+
+namespace haste {
+
+constexpr double kNormEpsilon = 1e-5;
+
+// A share of a row's statistics. Forward: the mean, and the sum of squared distances from it.
+// Backward: the sums of the gradient, and of the gradient times the normalised value.
+template <class Real>
+struct Share {
+  Real count, first, second;
+};
+
+// The whole row's. Forward: the mean and 1 / deviation. Backward: the means of both sums.
+template <class Real>
+struct Statistics {
+  Real first, second;
+};
+
+template <bool kBackward, class X>
+struct RowMaths {
+  using Real = typename X::Real;
+
+  // Forward merges centred moments, which stay accurate when the mean dwarfs the deviation.
+  static HASTE_INLINE Share<Real> merge(Share<Real> a, Share<Real> b) {
+    const Real count = a.count + b.count;
+    if constexpr (kBackward) {
+      return {count, a.first + b.first, a.second + b.second};
+    } else {
+      const Real weight = X::ratio(b.count, count > 0 ? count : 1), gap = b.first - a.first;
+      return {count, a.first + gap * weight, a.second + b.second + gap * gap * (a.count * weight)};
+    }
+  }
+
+  static HASTE_INLINE Statistics<Real> finish(Share<Real> all) {
+    const Real each = X::ratio(1, all.count);
+    if constexpr (kBackward) {
+      return {all.first * each, all.second * each};
+    } else {
+      return {all.first, X::rsqrt(all.second * each + Real(kNormEpsilon))};
+    }
+  }
+};
+
+// What a cell sees of its row in stage kStage. Norms are numbered in forward order.
+template <int kNorms, int kStage, class X>
+struct Row {
+  using Real = typename X::Real;
+
+  bool relu;
+  int lanes;                      // how many of X's lanes are units of the layer
+  const Statistics<Real>* known;  // by stage
+  const Real* scales;             // backward: by norm, the forward pass's 1 / deviation
+  Share<Real> share;
+
+  // Normalises kPlanes values per unit together, in place.
+  template <int kNorm, int kPlanes>
+  HASTE_INLINE void normalize(X* values) {
+    if constexpr (kNorm == kStage) {
+      const Real count = Real(lanes * kPlanes);
+      const Real mean = X::ratio(total<kPlanes>([&](int j) { return values[j]; }),  //
+                                 lanes ? count : 1);
+      share = {count, mean, total<kPlanes>([&](int j) {
+                 const X gap = values[j] - X(mean);
+                 return gap * gap;
+               })};
+    } else if constexpr (kNorm < kStage) {
+      HASTE_UNROLL
+      for (int j = 0; j < kPlanes; ++j) {
+        values[j] = (values[j] - X(known[kNorm].first)) * X(known[kNorm].second);
+      }
+    }
+  }
+
+  // Replaces the gradients of the `normal` values with those of the values before the norm.
+  template <int kNorm, int kPlanes>
+  HASTE_INLINE void normalize_gradient(X* gradients, const X* normal) {
+    constexpr int kTurn = kNorms - 1 - kNorm;
+    if constexpr (kTurn == kStage) {
+      share = {Real(lanes * kPlanes), total<kPlanes>([&](int j) { return gradients[j]; }),
+               total<kPlanes>([&](int j) { return gradients[j] * normal[j]; })};
+    } else if constexpr (kTurn < kStage) {
+      const X scale = select(X::first(lanes), X(scales[kNorm]), X(0));
+      HASTE_UNROLL
+      for (int j = 0; j < kPlanes; ++j) {
+        gradients[j] =
+            (gradients[j] - X(known[kTurn].first) - normal[j] * X(known[kTurn].second)) * scale;
+      }
+    }
+  }
+
+ private:
+  template <int kPlanes, class F>
+  HASTE_INLINE Real total(F term) const {
+    X all = term(0);
+    HASTE_UNROLL
+    for (int j = 1; j < kPlanes; ++j) all = all + term(j);
+    return sum(select(X::first(lanes), all, X(0)));
+  }
+};
+
+}  // namespace haste

@@ -1,0 +1,1 @@
+add_library(haste_planner INTERFACE)
