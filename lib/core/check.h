@@ -28,4 +28,11 @@ inline void set_sizes(Problem& problem, int64_t groups, int64_t batch, int64_t s
   in_range("the number of sequences", problem.sequences(), 0, kMaxSequences);
 }
 
+inline void expect_workspace(const Call& call, size_t bytes) {
+  if (call.workspace_bytes < bytes) {
+    throw std::invalid_argument("the workspace has " + std::to_string(call.workspace_bytes) +
+                                " bytes, but this call needs " + std::to_string(bytes));
+  }
+}
+
 }  // namespace haste

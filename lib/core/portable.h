@@ -26,6 +26,11 @@ HASTE_INLINE constexpr A round_up(A a, B b) {
   return ceil_div(a, b) * b;
 }
 
+template <class A>
+HASTE_INLINE constexpr A smaller(A a, A b) {
+  return b < a ? b : a;
+}
+
 // Calls f(std::integral_constant<int, i>) for each i below Count.
 template <int Count, int I = 0, class F>
 HASTE_INLINE void static_for(F&& f) {

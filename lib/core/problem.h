@@ -14,6 +14,18 @@ constexpr int size_of(DType dtype) {
 // The type of state and sums.
 constexpr DType real_of(DType dtype) { return dtype == DType::kFloat64 ? dtype : DType::kFloat32; }
 
+// Calls f(T{}) with a back end's C++ type for the dtype.
+template <class BFloat16, class Float16, class F>
+void with_dtype(DType dtype, F&& f) {
+  if (dtype == DType::kBFloat16) f(BFloat16{});
+  if (dtype == DType::kFloat16) f(Float16{});
+  if (dtype == DType::kFloat32) f(float{});
+  if (dtype == DType::kFloat64) f(double{});
+}
+
+template <class T>
+using RealOf = std::conditional_t<std::is_same_v<T, double>, double, float>;
+
 constexpr int kWidthMultiple = 8;  // rows in memory are padded to this many units
 constexpr int kMaxHidden = 1 << 20;
 constexpr int64_t kMaxSteps = 1 << 30;

@@ -1,7 +1,8 @@
 // Turns an XLA custom call into a checked Call.
 //
 // Attributes: cell and buffers (strings); backward, exact, relu and time_major (bool); hidden and
-// groups (int64); zoneout and cell_zoneout (float64 rates of evaluation mode).
+// groups (int64); zoneout and cell_zoneout (float64 rates of evaluation mode). The handlers also
+// read `limits`, a string that is empty outside tests: see cpu::run and cuda::restrict_limits.
 //
 // `buffers` names the operands and then the results, separated by spaces. The names are those of
 // the members of Buffers, with _h or _c after carry_in, carry_out and history.

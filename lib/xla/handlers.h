@@ -4,6 +4,4 @@
 #include "xla/ffi/api/ffi.h"
 
 XLA_FFI_DECLARE_HANDLER_SYMBOL(haste_cpu_handler);
-
-// Takes one more string attribute, `limits`: see cuda::restrict_limits.
 XLA_FFI_DECLARE_HANDLER_SYMBOL(haste_cuda_handler);

@@ -2,6 +2,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
 
 #include "cells/registry.h"
 #include "core/check.h"
@@ -61,6 +62,7 @@ void bind_problem(nb::module_& m) {
 void bind_cpu(nb::module_& m) {
   m.attr("cpu_handler") = nb::capsule(reinterpret_cast<void*>(haste_cpu_handler));
   m.def("cpu_workspace_bytes", &cpu::workspace_bytes);
+  m.def("instruction_sets", &cpu::instruction_sets);
   m.def("explain_cpu", &cpu::explain);
 }
 

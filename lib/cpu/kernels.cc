@@ -1,0 +1,139 @@
+// The parts of the CPU kernels that are the same for every cell: packing R, and the product.
+#include "cpu/kernels.h"
+
+#include "cells/registry.h"
+
+namespace haste::cpu::HASTE_ISA {
+namespace {
+
+// Packed R is [panel][depth][kPanel]: a panel's columns are two registers wide.
+template <class Real>
+constexpr int kRegisterLanes = kRegisterBytes / sizeof(Real);
+template <class Real>
+constexpr int kPanel = 2 * kRegisterLanes<Real>;
+
+constexpr int kTileRows = kRegisters == 32 ? 12 : 6;
+constexpr int kTileDepth = 128;  // keeps a tile of R in the first cache, and rounding errors small
+
+template <class T, class Real = RealOf<T>>
+void pack_panel(const Call& call, const Workspace& space, size_t group, size_t first_column) {
+  using X = Simd<Real>;
+  const size_t columns = call.received_planes() * call.width();
+  const T* source = static_cast<const T*>(call.recurrent) + group * space.depth * columns;
+  Real* panel = space.packed_at<Real>(call, group) + first_column * space.depth;
+  for (size_t k = 0; k < space.depth; k += X::kLanes) {
+    for (size_t j = 0; j < kPanel<Real>; j += X::kLanes) {
+      const size_t column = first_column + j;
+      const T* corner = source + (call.backward ? column * space.depth + k : k * columns + column);
+      for (int i = 0; i < X::kLanes; ++i) {
+        const size_t offset = i * (call.backward ? space.depth : columns);
+        const X line = column < columns ? X::load(corner + offset) : X(0);
+        if (call.backward) {
+          for (int l = 0; l < X::kLanes; ++l) panel[(k + l) * kPanel<Real> + j + i] = line.v[l];
+        } else {
+          line.store(panel + (k + i) * kPanel<Real> + j);
+        }
+      }
+    }
+  }
+}
+
+template <class T>
+void pack(const Call& call, Crew& crew) {
+  constexpr size_t kColumns = kPanel<RealOf<T>>;
+  const Workspace space(call);
+  const size_t panels = space.columns / kColumns, all = panels * call.groups;
+  crew.run([&](int part) {
+    for (size_t i = all * part / crew.size(); i < all * (part + 1) / crew.size(); ++i) {
+      pack_panel<T>(call, space, i / panels, i % panels * kColumns);
+    }
+  });
+}
+
+// Few rows take several panels at once, to keep enough independent sums in flight.
+template <int kRows, int kPanels, class Real>
+HASTE_INLINE void multiply_tile(const Workspace& space, const Real* packed, Real* rows,
+                                size_t column, size_t begin, size_t end) {
+  constexpr int kLanes = kRegisterLanes<Real>;
+  using V = Vector<Real, kLanes>;
+  const size_t depth = space.depth, pitch = space.row;
+  const Real *panels = packed + column * depth, *sent = rows + space.columns;
+  V sums[kRows][2 * kPanels] = {};
+  for (size_t k = begin; k < end; ++k) {
+    V weights[2 * kPanels];
+    HASTE_UNROLL
+    for (int j = 0; j < 2 * kPanels; ++j) {
+      weights[j] = read<V>(panels + (j / 2 * depth + k) * kPanel<Real> + j % 2 * kLanes);
+    }
+    HASTE_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      HASTE_UNROLL
+      for (int j = 0; j < 2 * kPanels; ++j) sums[i][j] += sent[i * pitch + k] * weights[j];
+    }
+  }
+  HASTE_UNROLL
+  for (int i = 0; i < kRows; ++i) {
+    HASTE_UNROLL
+    for (int j = 0; j < 2 * kPanels; ++j) {
+      Real* received = rows + i * pitch + column + j * kLanes;
+      write(received, begin == 0 ? sums[i][j] : sums[i][j] + read<V>(received));
+    }
+  }
+}
+
+// Multiplies `count` rows, at most kRows, by `panels` panels, at most kPanels.
+template <int kRows, int kPanels, class Real>
+void multiply_strip(const Workspace& space, const Real* packed, Real* rows, int count, int panels,
+                    size_t column, size_t begin, size_t end) {
+  if constexpr (kRows > 1) {
+    if (count < kRows) {
+      return multiply_strip<kRows - 1, kPanels>(space, packed, rows, count, panels, column, begin, end);
+    }
+  }
+  if constexpr (kPanels > 1) {
+    if (panels < kPanels) {
+      return multiply_strip<kRows, kPanels - 1>(space, packed, rows, count, panels, column, begin, end);
+    }
+  }
+  multiply_tile<kRows, kPanels>(space, packed, rows, column, begin, end);
+}
+
+template <int kRows, int kPanels, class Real>
+void multiply_panels(const Workspace& space, const Real* packed, Real* rows, int count,
+                     Columns columns, bool backwards) {
+  const int panels = space.columns / kPanel<Real>, strips = ceil_div(panels, kPanels);
+  const int first = strips * columns.part / columns.parts;
+  const int last = strips * (columns.part + 1) / columns.parts - 1;
+  const int tile_rows = ceil_div(count, ceil_div(count, kRows));
+  for (int i = first; i <= last; ++i) {
+    const int panel = (backwards ? first + last - i : i) * kPanels;
+    for (size_t k = 0; k < space.depth; k += kTileDepth) {
+      for (int row = 0; row < count; row += tile_rows) {
+        multiply_strip<kRows, kPanels>(space, packed, rows + row * space.row,
+                                       smaller(tile_rows, count - row), panels - panel,
+                                       panel * kPanel<Real>, k, smaller(k + kTileDepth, space.depth));
+      }
+    }
+  }
+}
+
+}  // namespace
+
+template <class Real>
+void multiply(const Workspace& space, const Real* packed, Real* rows, int count, Columns columns,
+              bool backwards) {
+  const auto shaped = count == 1   ? multiply_panels<1, 4, Real>
+                      : count == 2 ? multiply_panels<2, 2, Real>
+                                   : multiply_panels<kTileRows, 1, Real>;
+  shaped(space, packed, rows, count, columns, backwards);
+}
+
+template void multiply(const Workspace&, const float*, float*, int, Columns, bool);
+template void multiply(const Workspace&, const double*, double*, int, Columns, bool);
+
+void run(const Call& call, Crew& crew) {
+  if (call.cell.dense) with_type(call.dtype, [&](auto type) { pack<decltype(type)>(call, crew); });
+  with_cell(call.cell, [&](auto cell) { run_cell<decltype(cell)>(call, crew); });
+}
+
+}  // namespace haste::cpu::HASTE_ISA

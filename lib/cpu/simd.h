@@ -1,0 +1,154 @@
+// The cells' value type (see cells/cell.h) on the compiler's vector extensions.
+#pragma once
+
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+#include "core/problem.h"
+
+namespace haste::cpu::HASTE_ISA {
+
+#if defined(__AVX512F__)
+constexpr int kRegisterBytes = 64, kRegisters = 32;
+#elif defined(__AVX2__)
+constexpr int kRegisterBytes = 32, kRegisters = 16;
+#else
+constexpr int kRegisterBytes = 16, kRegisters = 16;
+#endif
+
+template <class Element, int kLanes>
+struct VectorOf {
+  typedef Element type __attribute__((vector_size(kLanes * sizeof(Element))));
+};
+template <class Element, int kLanes>
+using Vector = typename VectorOf<Element, kLanes>::type;
+
+template <class V>
+HASTE_INLINE V read(const void* from) {
+  V value;
+  std::memcpy(&value, from, sizeof(V));
+  return value;
+}
+
+template <class V>
+HASTE_INLINE void write(void* to, V value) {
+  std::memcpy(to, &value, sizeof(V));
+}
+
+struct BFloat16 {
+  uint16_t bits;
+};
+struct Float16 {
+  uint16_t bits;
+};
+
+// Calls f(T{}) with the C++ type of a dtype.
+template <class F>
+HASTE_INLINE void with_type(DType dtype, F&& f) {
+  with_dtype<BFloat16, Float16>(dtype, f);
+}
+
+template <class Real_>
+struct Simd {
+  using Real = Real_;
+  static constexpr int kLanes = smaller<int>(kRegisterBytes / sizeof(Real), kWidthMultiple);
+  using Integer = std::conditional_t<sizeof(Real) == 4, int32_t, int64_t>;
+  using Values = Vector<Real, kLanes>;
+  using Mask = Vector<Integer, kLanes>;
+  using Bits = Vector<std::make_unsigned_t<Integer>, kLanes>;
+  using Halves = Vector<uint16_t, kLanes>;
+
+  Values v;
+
+  Simd() = default;
+  HASTE_INLINE explicit Simd(Real scalar) : v(scalar - Values{}) {}
+  HASTE_INLINE Simd(Values values) : v(values) {}
+
+  friend HASTE_INLINE Simd operator+(Simd a, Simd b) { return a.v + b.v; }
+  friend HASTE_INLINE Simd operator-(Simd a, Simd b) { return a.v - b.v; }
+  friend HASTE_INLINE Simd operator*(Simd a, Simd b) { return a.v * b.v; }
+  friend HASTE_INLINE Mask operator>(Simd a, Simd b) { return a.v > b.v; }
+  friend HASTE_INLINE Mask operator<(Simd a, Simd b) { return a.v < b.v; }
+  friend HASTE_INLINE Simd select(Mask mask, Simd a, Simd b) { return mask < 0 ? a.v : b.v; }
+
+  friend HASTE_INLINE Real sum(Simd x) {
+    Real total = x.v[0];
+    for (int i = 1; i < kLanes; ++i) total += x.v[i];
+    return total;
+  }
+
+  friend HASTE_INLINE Simd sigmoid(Simd x) { return 1 / (expm1(-x.v) + 2); }
+
+  friend HASTE_INLINE Simd tanh(Simd x) {
+    const Values grown = expm1(x.v + x.v);
+    return grown / (grown + 2);
+  }
+
+  static HASTE_INLINE Real ratio(Real a, Real b) { return a / b; }
+  static HASTE_INLINE Real rsqrt(Real a) { return 1 / std::sqrt(a); }
+
+  static HASTE_INLINE Mask first(int count) {
+    constexpr Integer kIndices[kWidthMultiple] = {0, 1, 2, 3, 4, 5, 6, 7};
+    return read<Mask>(kIndices) < count;
+  }
+
+  static HASTE_INLINE Mask clear(const uint8_t* bytes, int bit) {
+    return (__builtin_convertvector((read<Vector<uint8_t, kLanes>>(bytes)), Mask) & bit) == 0;
+  }
+
+  static HASTE_INLINE Simd load(const Real* from) { return read<Values>(from); }
+  HASTE_INLINE void store(Real* to) const { write(to, v); }
+
+  static HASTE_INLINE Simd load(const BFloat16* from) { return Values(widen(from) << 16); }
+
+  HASTE_INLINE void store(BFloat16* to) const {
+    const Bits bits = Bits(v), rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    write(to, __builtin_convertvector(v == v ? rounded : 0x7fc0, Halves));
+  }
+
+  // Subnormal halves go through an addition, so that flushing float's subnormals does no harm.
+  static HASTE_INLINE Simd load(const Float16* from) {
+    const Bits bits = widen(from), magnitude = (bits & 0x7fff) << 13;
+    const Bits subnormal = Bits(Values(magnitude + (113 << 23)) - 0x1p-14f);
+    const Bits normal = magnitude + (magnitude >= (31 << 23) ? Bits{} + (224 << 23) : (112 << 23));
+    return Values((magnitude < (1 << 23) ? subnormal : normal) | (bits & 0x8000) << 16);
+  }
+
+  HASTE_INLINE void store(Float16* to) const {
+    const Bits magnitude = Bits(v) & 0x7fffffff;
+    const Bits subnormal = Bits(Values(magnitude) + 0.5f) - (126 << 23);
+    const Bits normal = (magnitude - (112 << 23) + 0xfff + (magnitude >> 13 & 1)) >> 13;
+    const Bits finite = magnitude < (113 << 23) ? subnormal : normal;
+    const Bits other = v == v ? Bits{} + 0x7c00 : 0x7e00;
+    const Bits half = (magnitude < (143 << 23) ? finite : other) | (Bits(v) >> 16 & 0x8000);
+    write(to, __builtin_convertvector(half, Halves));
+  }
+
+ private:
+  static HASTE_INLINE Bits widen(const void* from) {
+    return __builtin_convertvector(read<Halves>(from), Bits);
+  }
+
+  // exp(x) - 1 = 2^n (exp(r) - 1) + (2^n - 1), with a Taylor series in r. Keeps a NaN.
+  static HASTE_INLINE Values expm1(Values x) {
+    constexpr int kMantissa = std::numeric_limits<Real>::digits - 1;
+    constexpr int kBias = std::numeric_limits<Real>::max_exponent - 1;
+    constexpr int kDegree = sizeof(Real) == 4 ? 7 : 13;
+    constexpr Real kLimit = Real(0.65) * kBias, kRounder = Real(3ull << (kMantissa - 1));
+    constexpr Real kLn2High = 0.693359375, kLn2Low = -2.121944400546905827679e-4;
+    x = x > kLimit ? kLimit : x;
+    x = x < -kLimit ? -kLimit : x;
+    const Values shifted = x * Real(1.442695040888963407) + kRounder, n = shifted - kRounder;
+    const Values r = x - n * kLn2High - n * kLn2Low;
+    double coefficient = 1;
+    for (int i = 2; i <= kDegree; ++i) coefficient /= i;
+    Values series = Real(coefficient) - Values{};
+    HASTE_UNROLL
+    for (int i = kDegree; i > 2; --i) series = series * r + Real(coefficient *= i);
+    const Values power = Values((Bits(shifted) + kBias) << kMantissa);
+    return power * (series * (r * r) + r) + (power - 1);
+  }
+};
+
+}  // namespace haste::cpu::HASTE_ISA
