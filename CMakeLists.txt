@@ -3,6 +3,8 @@ project(haste VERSION 0.1.0 LANGUAGES CXX)
 
 set(HASTE_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO if there is a compiler")
 set(HASTE_CUDA_ARCHITECTURES "75-real;80-real;90a-real;90-virtual" CACHE STRING "GPUs to build for")
+option(HASTE_PYTHON "Build the Python extension" ${SKBUILD})
+option(HASTE_TOOLS "Build the programs that test and time the kernels without XLA" OFF)
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CUDA_STANDARD 17)
@@ -13,7 +15,11 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
+if(HASTE_PYTHON)
+  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
+else()
+  find_package(Python COMPONENTS Interpreter)
+endif()
 
 # Finds the folder of a Python package without running it. The result is empty if there is none.
 function(python_package_dir package result)
@@ -38,4 +44,9 @@ if(HASTE_CUDA)
   endif()
 endif()
 
+include_directories(lib)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra>")
 add_subdirectory(lib)
+if(HASTE_TOOLS)
+  add_subdirectory(tests/native)
+endif()

@@ -1,6 +1,3 @@
-include_directories("${CMAKE_CURRENT_SOURCE_DIR}")
-add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra>")
-
 # The back ends compile each cell's kernels on their own, so that the build runs in parallel.
 file(READ cells/registry.h registry)
 string(REGEX MATCH "using Cells =[ \n]*std::tuple<([^>]*)>" registry "${registry}")
@@ -9,4 +6,6 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS cells/registry.h)
 
 add_subdirectory(cuda)
 add_subdirectory(cpu)
-add_subdirectory(xla)
+if(HASTE_PYTHON)
+  add_subdirectory(xla)
+endif()

@@ -4,11 +4,11 @@
 // sequence: registers on a GPU, a SIMD vector on a CPU. X provides
 //   X::Real, X::Mask, X::kLanes      its scalar, its result of a comparison, and its length
 //   X(Real), + - *, x > y, x < y     broadcast, arithmetic and comparison, lane by lane
-//   select(mask, x, y), mask & mask  choice per lane
+//   select(mask, x, y)               choice per lane
 //   tanh(x), sigmoid(x), sum(x)      activations, and the sum of the lanes
 //   X::load(p), x.store(p)           kLanes elements of the layer's dtype or of Real
 //   X::first(n)                      the mask of lanes below n, for any n
-//   X::clear(bytes, bit)             the mask of lanes whose byte lacks the bit
+//   X::clear(flags, bits)            the mask of lanes whose byte of `flags` has none of the bits
 //   X::ratio(a, b), X::rsqrt(a)      a / b and 1 / sqrt(a) of scalars
 //
 // A cell defines two function templates. Arrays have one X per gate, state, vector or saved plane.

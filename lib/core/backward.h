@@ -21,7 +21,7 @@ struct Backward : PassBase<Cell, T, X, true> {
     X sent[Cell::kGates], projected[Cell::kGates];
   };
 
-  static HASTE_INLINE const T* input(const Call& call, const Place& place, int64_t at, int j) {
+  static HASTE_INLINE const T* input(const Call& call, const Place& place, Position at, int j) {
     if (j < Cell::kSaved) return Base::template plane<T, Cell::kSaved>(call, call.saved, place, at, j);
     return Base::template plane<T>(call, j == Cell::kSaved ? call.output : call.previous, place, at);
   }
@@ -51,10 +51,10 @@ struct Backward : PassBase<Cell, T, X, true> {
       if (call.history[s]) {
         all = all + X::load(Base::template plane<Real>(call, call.history[s], step.place, step.at));
       }
-      if (s == 0) all = all + select(control.active, planes[Cell::kSaved], X(0)) + step.received[0];
+      if (s == 0) all = all + select(control.active(), planes[Cell::kSaved], X(0)) + step.received[0];
       const Real blend = call.template blend<Real>(s);
-      fresh[s] = select(control.updates[s], X(1 - blend) * all, X(0));
-      held[s] = select(control.updates[s], X(blend) * all, all);
+      fresh[s] = select(control.updates(s), X(1 - blend) * all, X(0));
+      held[s] = select(control.updates(s), X(blend) * all, all);
     }
     Outputs out;
     Cell::backward(row, step.fixed.vectors, planes, planes[kInputs - 1], fresh, out.projected,
@@ -63,10 +63,10 @@ struct Backward : PassBase<Cell, T, X, true> {
     for (int j = 0; j < Cell::kVectors; ++j) carry.vectors[j] = carry.vectors[j] + vectors[j];
     HASTE_UNROLL
     for (int s = 0; s < Cell::kStates; ++s) {
-      carry.state[s] = Base::unless(control.reset, fresh[s] + held[s]);
+      carry.state[s] = Base::unless(control.reset(), fresh[s] + held[s]);
     }
     HASTE_UNROLL
-    for (int j = 0; j < Cell::kGates; ++j) out.sent[j] = Base::unless(control.reset, out.sent[j]);
+    for (int j = 0; j < Cell::kGates; ++j) out.sent[j] = Base::unless(control.reset(), out.sent[j]);
     return out;
   }
 

@@ -25,7 +25,9 @@ inline void set_sizes(Problem& problem, int64_t groups, int64_t batch, int64_t s
   problem.batch = in_range("the batch size", batch, 0, kMaxSequences);
   problem.steps = in_range("the number of steps", steps, 0, kMaxSteps);
   problem.hidden = in_range("the hidden size", hidden, 1, kMaxHidden);
+  problem.width = round_up(problem.hidden, kWidthMultiple);
   in_range("the number of sequences", problem.sequences(), 0, kMaxSequences);
+  in_range("sequences times steps", problem.sequences() * steps, 0, kMaxPositions);
 }
 
 inline void expect_workspace(const Call& call, size_t bytes) {

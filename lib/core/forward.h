@@ -19,7 +19,7 @@ struct Forward : PassBase<Cell, T, X, false> {
     X sent[1], previous, saved[Cell::kSaved];
   };
 
-  static HASTE_INLINE const T* input(const Call& call, const Place& place, int64_t at, int j) {
+  static HASTE_INLINE const T* input(const Call& call, const Place& place, Position at, int j) {
     return Base::template plane<T, Cell::kGates>(call, call.projected, place, at, j);
   }
 
@@ -37,11 +37,11 @@ struct Forward : PassBase<Cell, T, X, false> {
     X product[Cell::kGates], old[Cell::kStates], fresh[Cell::kStates];
     HASTE_UNROLL
     for (int j = 0; j < Cell::kGates; ++j) {
-      product[j] = Base::unless(control.reset, step.received[j]);
+      product[j] = Base::unless(control.reset(), step.received[j]);
     }
     HASTE_UNROLL
     for (int s = 0; s < Cell::kStates; ++s) {
-      fresh[s] = old[s] = Base::unless(control.reset, carry.state[s]);
+      fresh[s] = old[s] = Base::unless(control.reset(), carry.state[s]);
     }
     Outputs out;
     Cell::forward(row, step.in.planes, product, step.fixed.vectors, fresh, out.saved);
@@ -49,7 +49,7 @@ struct Forward : PassBase<Cell, T, X, false> {
     for (int s = 0; s < Cell::kStates; ++s) {
       const Real blend = step.call.template blend<Real>(s);
       if (blend != 0) fresh[s] = X(blend) * old[s] + X(1 - blend) * fresh[s];
-      carry.state[s] = select(control.updates[s], fresh[s], old[s]);
+      carry.state[s] = select(control.updates(s), fresh[s], old[s]);
     }
     out.sent[0] = carry.state[0], out.previous = old[0];
     return out;
@@ -59,7 +59,7 @@ struct Forward : PassBase<Cell, T, X, false> {
   static HASTE_INLINE void store(const Step<Forward>& step, const Carry& carry,
                                  const Outputs& out) {
     const Call& call = step.call;
-    const auto active = [&](X value) { return select(step.in.control.active, value, X(0)); };
+    const auto active = [&](X value) { return select(step.in.control.active(), value, X(0)); };
     active(carry.state[0]).store(Base::template plane<T>(call, call.output, step.place, step.at));
     if (call.history[0]) {
       HASTE_UNROLL
@@ -77,7 +77,7 @@ struct Forward : PassBase<Cell, T, X, false> {
     if (Cell::kNorms > 0 && step.place.unit == 0) {
       HASTE_UNROLL
       for (int n = 0; n < kMaxNorms; ++n) {
-        const bool used = n < Cell::kNorms && !step.in.control.padding;
+        const bool used = n < Cell::kNorms && !(step.in.control.flags & kPadding);
         Base::scales(call, step.at)[n] = used ? step.known[n].second : 0;
       }
     }

@@ -10,26 +10,31 @@
 // product, so a back end may skip those two products.
 #pragma once
 
+#include <cstring>
+
 #include "core/problem.h"
 #include "core/row.h"
 
 namespace haste {
 
+// An index on a buffer's leading axes. Offsets in memory are 64-bit multiples of it.
+using Position = uint32_t;
+
 // The first of a value's units in one sequence.
 struct Place {
   int group;
-  int64_t sequence;  // counted over all groups
+  int sequence;  // counted over all groups
   int unit;
 };
 
-// The index on the buffers' step axes of each step of a sequence, in the order that a pass takes.
+// The position of each step of a sequence, in the order that a pass takes. The stride may wrap.
 struct Route {
-  int64_t first, stride;
+  Position first, stride;
 
   HASTE_INLINE Route(const Call& call, const Place& place) {
     const bool reverse = call.reverse && static_cast<const uint8_t*>(call.reverse)[place.group];
-    const int sequence = int(place.sequence), inner = sequence % call.inner;
-    first = int64_t{sequence - inner} * call.steps + inner, stride = call.inner;
+    const Position inner = place.sequence % call.inner;
+    first = (place.sequence - inner) * call.steps + inner, stride = call.inner;
     if (reverse != call.backward) first += stride * (call.steps - 1), stride = -stride;
   }
 };
@@ -45,16 +50,22 @@ struct PassBase : RowMaths<kBackward_, X_> {
   static constexpr int kSent = kBackward ? Cell::kGates : 1;
   static constexpr int kReceived = kBackward ? 1 : Cell::kGates;
 
+  // One control byte per lane.
+  using Flags = std::conditional_t<(X::kLanes > 4), uint64_t, uint32_t>;
+  static constexpr Flags kEveryLane = Flags(-1) / 0xff;
+
   // What stays the same over a sequence.
   struct Constants {
     X vectors[Cell::kVectors];
-    int lanes;  // how many lanes are units of the layer
+    int lanes = 0;                       // how many lanes are units of the layer
+    Flags idle = kEveryLane * kPadding;  // the other lanes count as padding
   };
 
   struct Control {
-    bool padding, reset;
-    Mask active;                  // units of the layer, on a step that is not padding
-    Mask updates[Cell::kStates];  // active, and not zoned out
+    Flags flags;
+    HASTE_INLINE bool reset() const { return flags & kReset; }
+    HASTE_INLINE Mask active() const { return X::clear(flags, kPadding); }
+    HASTE_INLINE Mask updates(int state) const { return X::clear(flags, kPadding | kKeepH << state); }
   };
 
   static HASTE_INLINE Constants constants(const Call& call, const Place& place) {
@@ -64,44 +75,29 @@ struct PassBase : RowMaths<kBackward_, X_> {
       fixed.vectors[j] = X::load(plane<Real, Cell::kVectors>(call, call.vectors, place, place.group, j));
     }
     const int left = call.hidden - place.unit;
-    fixed.lanes = left < 0 ? 0 : left < X::kLanes ? left : X::kLanes;
+    fixed.lanes = left < 0 ? 0 : smaller(left, X::kLanes);
+    fixed.idle = left < X::kLanes ? fixed.idle << 8 * fixed.lanes : 0;
     return fixed;
   }
 
   // Where the control bytes of step `at` are. Only for a call that has them.
-  static HASTE_INLINE const uint8_t* control_bytes(const Call& call, const Place& place,
-                                                   int64_t at) {
+  static HASTE_INLINE const uint8_t* control_bytes(const Call& call, const Place& place, Position at) {
     const int offset = call.control_width > kNarrowControl ? place.unit : 0;
-    return static_cast<const uint8_t*>(call.control) + at * call.control_width + offset;
+    return displace(static_cast<const uint8_t*>(call.control) + offset, at, call.control_width);
   }
 
-  // `bytes` is control_bytes() or a copy of them. It is not read if the call has none.
-  static HASTE_INLINE Control control(const Call& call, const Constants& fixed,
-                                      const uint8_t* bytes) {
-    const int flags = call.control_width ? bytes[0] : 0;
-    Control control;
-    control.padding = flags & kPadding, control.reset = flags & kReset;
-    control.active = X::first(control.padding ? 0 : fixed.lanes);
-    HASTE_UNROLL
-    for (int s = 0; s < Cell::kStates; ++s) {
-      control.updates[s] = control.active;
-      if (call.control_width > kNarrowControl) {
-        control.updates[s] = control.active & X::clear(bytes, kKeepH << s);
-      }
-    }
-    return control;
-  }
-
-  static HASTE_INLINE Real* scales(const Call& call, int64_t at) {
-    return static_cast<Real*>(call.scales) + at * kMaxNorms;
+  static HASTE_INLINE Real* scales(const Call& call, Position at) {
+    return displace(static_cast<Real*>(call.scales), at, kMaxNorms * sizeof(Real));
   }
 
  protected:
   // The place's units in plane j of entry `at` of a buffer of [..., kPlanes, W].
   template <class E, int kPlanes = 1>
-  static HASTE_INLINE E* plane(const Call& call, void* buffer, const Place& place, int64_t at,
+  static HASTE_INLINE E* plane(const Call& call, void* buffer, const Place& place, Position at,
                                int j = 0) {
-    return static_cast<E*>(buffer) + place.unit + at * (kPlanes * call.width()) + j * call.width();
+    E* first = displace(static_cast<E*>(buffer), place.unit, sizeof(E));
+    first = displace(first, at, call.width * (kPlanes * sizeof(E)));
+    return j == 0 ? first : displace(first, call.width, j * sizeof(E));
   }
 
   static HASTE_INLINE void load_states(const Call& call, const Place& place, X* state) {
@@ -133,13 +129,19 @@ struct StepInputs {
 
 template <class Pass>
 HASTE_INLINE StepInputs<Pass> load_inputs(const Call& call, const typename Pass::Constants& fixed,
-                                          const Place& place, int64_t at) {
+                                          const Place& place, Position at) {
   StepInputs<Pass> in;
   HASTE_UNROLL
   for (int j = 0; j < Pass::kInputs; ++j) {
     in.planes[j] = Pass::X::load(Pass::input(call, place, at, j));
   }
-  in.control = Pass::control(call, fixed, Pass::control_bytes(call, place, at));
+  typename Pass::Flags flags = 0;
+  if (call.control_width > kNarrowControl) {
+    std::memcpy(&flags, Pass::control_bytes(call, place, at), Pass::X::kLanes);
+  } else if (call.control_width) {
+    flags = Pass::kEveryLane * *Pass::control_bytes(call, place, at);
+  }
+  in.control = {flags | fixed.idle};
   if constexpr (Pass::kBackward) {
     HASTE_UNROLL
     for (int n = 0; n < Pass::Cell::kNorms; ++n) in.scales[n] = Pass::scales(call, at)[n];
@@ -156,7 +158,7 @@ struct Step {
 
   const Call& call;
   const Place& place;
-  int64_t at;
+  Position at;
   const typename Pass::Constants& fixed;
   const StepInputs<Pass>& in;
   const X* received;

@@ -31,6 +31,19 @@ HASTE_INLINE constexpr A smaller(A a, A b) {
   return b < a ? b : a;
 }
 
+// A buffer's address plus a * b bytes. On a GPU this is one instruction, unless the compiler is free
+// to merge several such products into 64-bit ones.
+template <class E>
+HASTE_INLINE E* displace(E* address, uint32_t a, uint32_t b) {
+#ifdef __CUDA_ARCH__
+  asm("mad.wide.u32 %0, %1, %2, %0;" : "+l"(address) : "r"(a), "r"(b));
+  __builtin_assume(__isGlobal(address));
+  return address;
+#else
+  return reinterpret_cast<E*>(reinterpret_cast<uintptr_t>(address) + uint64_t{a} * b);
+#endif
+}
+
 // Calls f(std::integral_constant<int, i>) for each i below Count.
 template <int Count, int I = 0, class F>
 HASTE_INLINE void static_for(F&& f) {

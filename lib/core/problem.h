@@ -30,6 +30,7 @@ constexpr int kWidthMultiple = 8;  // rows in memory are padded to this many uni
 constexpr int kMaxHidden = 1 << 20;
 constexpr int64_t kMaxSteps = 1 << 30;
 constexpr int64_t kMaxSequences = 1 << 30;
+constexpr int64_t kMaxPositions = UINT32_MAX;  // sequences times steps
 constexpr int kMaxStates = 2;
 constexpr int kMaxNorms = 2;
 
@@ -66,8 +67,8 @@ struct Problem {
   bool relu;   // for cells with a choice of activation
   int groups, batch, steps;
   int inner;   // sequences between one step and the next in memory: 1 when batch-major
-  int hidden;  // H
-  int control_width;         // 0, kNarrowControl or width()
+  int hidden, width;  // H, and H rounded up to kWidthMultiple
+  int control_width;         // 0, kNarrowControl or width
   Rate zoneout[kMaxStates];  // in evaluation: state = rate * old + (1 - rate) * new
 
   template <class Real>
@@ -75,15 +76,14 @@ struct Problem {
     return std::is_same_v<Real, float> ? Real(zoneout[state].single) : Real(zoneout[state].full);
   }
 
-  HASTE_INLINE int width() const { return (hidden + kWidthMultiple - 1) & -kWidthMultiple; }
   HASTE_INLINE int64_t sequences() const { return int64_t{groups} * batch; }
 
-  // The recurrent product of a step maps sent_planes() rows of width() to received_planes().
+  // The recurrent product of a step maps sent_planes() rows of width to received_planes().
   HASTE_INLINE int sent_planes() const { return backward ? cell.gates : 1; }
   HASTE_INLINE int received_planes() const { return backward ? 1 : cell.gates; }
 };
 
-// The memory of a pass, all 16-byte aligned. With W = width() and G gates, the leading axes are
+// The memory of a pass, all 16-byte aligned. With W = width and G gates, the leading axes are
 //   step:     [groups, batch / inner, steps, inner]
 //   sequence: [groups, batch]
 //   group:    [groups]

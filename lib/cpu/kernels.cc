@@ -18,7 +18,7 @@ constexpr int kTileDepth = 128;  // keeps a tile of R in the first cache, and ro
 template <class T, class Real = RealOf<T>>
 void pack_panel(const Call& call, const Workspace& space, size_t group, size_t first_column) {
   using X = Simd<Real>;
-  const size_t columns = call.received_planes() * call.width();
+  const size_t columns = call.received_planes() * call.width;
   const T* source = static_cast<const T*>(call.recurrent) + group * space.depth * columns;
   Real* panel = space.packed_at<Real>(call, group) + first_column * space.depth;
   for (size_t k = 0; k < space.depth; k += X::kLanes) {

@@ -49,7 +49,7 @@ const Build& find_build(std::string_view name) {
 int useful_threads(const Problem& problem) {
   constexpr double kWorkPerThread = 1 << 21, kWorkPerGate = 64;  // in multiply-adds
   const double work = double(problem.sequences()) * problem.steps * problem.cell.gates *
-                      problem.width() * (kWorkPerGate + problem.cell.dense * problem.width());
+                      problem.width * (kWorkPerGate + problem.cell.dense * problem.width);
   const double parts = std::max<double>(problem.sequences(), product_parts(problem));
   return int(std::clamp(std::min(work / kWorkPerThread, parts), 1.0, double{kMaxThreads}));
 }

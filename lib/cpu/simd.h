@@ -93,8 +93,11 @@ struct Simd {
     return read<Mask>(kIndices) < count;
   }
 
-  static HASTE_INLINE Mask clear(const uint8_t* bytes, int bit) {
-    return (__builtin_convertvector((read<Vector<uint8_t, kLanes>>(bytes)), Mask) & bit) == 0;
+  static HASTE_INLINE Mask clear(uint64_t flags, int bits) {
+    // Each lane takes the half of `flags` that has its byte.
+    constexpr Integer kShifts[kWidthMultiple] = {0, 8, 16, 24, 0, 8, 16, 24};
+    const Mask halves = first(4) ? Mask{} + Integer(flags) : Integer(flags >> 32);
+    return (Bits(halves) & (Bits{} + bits) << read<Bits>(kShifts)) == 0;
   }
 
   static HASTE_INLINE Simd load(const Real* from) { return read<Values>(from); }

@@ -17,7 +17,7 @@ class Sequence {
 
  public:
   HASTE_INLINE Sequence(const Call& call, const Workspace& space, Real* row, int group,
-                        int64_t sequence)
+                        int sequence)
       : call_(call),
         start_{group, sequence, 0},
         received_(row),
@@ -34,7 +34,7 @@ class Sequence {
 
   __attribute__((flatten)) void step(int index) const {
     const Route route(call_, start_);
-    const int64_t at = route.first + index * route.stride;
+    const Position at = route.first + index * route.stride;
     Statistics<Real> known[kMaxNorms] = {};
     const auto for_each_step = [&](auto action) {
       for_each_place([&](const Place& place, Carry& carry) {
@@ -72,20 +72,20 @@ class Sequence {
  private:
   template <class F>
   HASTE_INLINE void for_each_place(F&& f) const {
-    for (Place place = start_; place.unit < call_.width(); place.unit += X::kLanes) {
+    for (Place place = start_; place.unit < call_.width; place.unit += X::kLanes) {
       f(place, carries_[place.unit / X::kLanes]);
     }
   }
 
   HASTE_INLINE void send(const Place& place, const X* sent) const {
     if constexpr (Pass::Cell::kDense) {
-      for (int j = 0; j < Pass::kSent; ++j) sent[j].store(sent_ + j * call_.width() + place.unit);
+      for (int j = 0; j < Pass::kSent; ++j) sent[j].store(sent_ + j * call_.width + place.unit);
     }
   }
 
   HASTE_INLINE void receive(const Place& place, X* received) const {
     for (int j = 0; j < Pass::kReceived; ++j) {
-      received[j] = Pass::Cell::kDense ? X::load(received_ + j * call_.width() + place.unit) : X(0);
+      received[j] = Pass::Cell::kDense ? X::load(received_ + j * call_.width + place.unit) : X(0);
     }
   }
 

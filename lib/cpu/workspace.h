@@ -13,7 +13,7 @@ constexpr size_t kCacheLine = 64;
 // Into how many parts one step's product is worth splitting between threads.
 HASTE_INLINE int64_t product_parts(const Problem& problem) {
   constexpr int64_t kWeightsPerPart = 1 << 16;
-  return int64_t{problem.cell.dense} * problem.cell.gates * problem.width() * problem.width() /
+  return int64_t{problem.cell.dense} * problem.cell.gates * problem.width * problem.width /
          kWeightsPerPart;
 }
 
@@ -27,10 +27,10 @@ struct Workspace {
       : real_bytes(size_of(real_of(problem.dtype))),
         groups(problem.groups),
         rows(smaller<int64_t>(problem.sequences(), kMaxThreads * kBlockRows)),
-        depth(problem.sent_planes() * problem.width()),
-        columns(round_up(problem.received_planes() * problem.width(), kPanelMultiple)),
+        depth(problem.sent_planes() * problem.width),
+        columns(round_up(problem.received_planes() * problem.width, kPanelMultiple)),
         packed(problem.cell.dense ? depth * columns : 0) {
-    const size_t carry = (problem.cell.states + problem.cell.vectors) * problem.width();
+    const size_t carry = (problem.cell.states + problem.cell.vectors) * problem.width;
     // An odd number of lines spreads the rows over the cache's sets.
     const size_t line = kCacheLine / real_bytes;
     row = (ceil_div(columns + depth + carry, line) | 1) * line;

@@ -1,11 +1,117 @@
+// The planner: a pure function from a problem and a GPU's limits to a way of running it.
+//
+// A team of blocks holds one copy of R and takes tiles * rows sequences of one group through all
+// their steps. In each block, eight multiplier warps do the product and the other warps do the
+// cell's pointwise maths. Tiles take turns, so that both kinds of warp and the exchange overlap.
 #pragma once
-#include <string_view>
+
+#include <string>
+#include <vector>
+
 #include "core/problem.h"
+#include "cuda/limits.h"
+
 namespace haste::cuda {
-struct Limits {}; struct Plan {};
-constexpr Limits kHopper{};
-inline Limits restrict_limits(Limits l, std::string_view) { return l; }
-inline Plan make_plan(const Problem&, const Limits&) { return {}; }
-inline size_t workspace_bytes(const Problem&) { return 256; }
-template <class F> void for_each_field(const Plan&, F) {}
+
+constexpr int kWarp = 32;
+constexpr int kMultipliers = 8;  // warps
+constexpr int kRoleThreads = kMultipliers * kWarp, kBlockThreads = 2 * kRoleThreads;
+constexpr int kElementwiseThreads = 64;
+
+constexpr int kSlab = 16;   // units that travel together: the depth of one tensor core product
+constexpr int kChunk = 32;  // R is held in square chunks of this side
+constexpr int kChunkBytes = kChunk * kChunk * 2;
+
+constexpr int kResidentRows = 8, kResidentTiles = 4;
+constexpr int kStreamedRows = 64, kStreamedTiles = 8;
+constexpr int kPlainRowBytes = 64;  // a tile of the plain family has this many bytes per unit
+constexpr int kPanel = kMultipliers * kChunk;  // outputs of one job of a streamed block
+
+// How many steps ahead inputs are fetched, and how many chunks ahead R and the operand are.
+constexpr int kResidentAhead = 4, kElementwiseAhead = 12, kStages = 4;
+
+constexpr int kCounterBytes = 128;  // counters in global memory each have a cache line
+
+// Where things are, in bytes. layout.cc has the details.
+struct Layout {
+  int units;         // per block; streamed: per row. A multiple of kSlab.
+  int outputs;       // of a block's product; streamed: of the team's. A multiple of kChunk.
+  int depth;         // chunks summed by one job
+  int chunks;        // most chunks that a warp multiplies by
+  int held;          // of those, how many are in registers; streamed: in shared memory
+  int slab_bytes;    // of the operand
+  int plane_bytes;   // of the operand: the slabs of `units`
+  int tile_threads;  // resident: pointwise threads of a tile
+
+  // Resident, in each tile's shared memory.
+  int operand, operand_bytes, product, product_bytes, source_bytes, pair_bytes, sources;
+  uint32_t units_reciprocal;  // 2^32 / units, rounded up
+  int operand_flip, product_flip;  // from each to its second copy; 0 if it has none
+  int scattered_bytes;  // that a block of a cluster receives backward
+  int outbox, shares, share_bytes, tile_bytes;
+
+  int ring, weights, shared_bytes;  // in the block's shared memory
+
+  // In each tile's part of the workspace.
+  size_t mail_bytes, carries, tile_workspace;
+  // In the workspace.
+  size_t zeroed_bytes, tiles_at, packed_at, workspace_bytes;
+};
+
+struct Plan {
+  Family family;
+  int team;         // blocks in a team
+  int tiles, rows;  // tiles per team, and sequences per tile
+  int lanes;        // neighbouring units per pointwise thread
+  int splits;       // parts of each sum that different warps or blocks take
+  int64_t tasks;    // teams that the whole problem needs
+  int teams;        // of those, how many one launch takes
+  double microseconds;  // estimated
+  Layout layout;
+
+  HASTE_INLINE bool resident() const { return family >= Family::kBlock && family <= Family::kGrid; }
+  HASTE_INLINE bool cooperative() const { return family >= Family::kGrid; }
+};
+
+template <class F>
+void for_each_field(const Plan& plan, F&& f) {
+  f("family", kFamilyNames[int(plan.family)]);
+  f("team", plan.team);
+  f("tiles", plan.tiles);
+  f("rows", plan.rows);
+  f("lanes", plan.lanes);
+  f("splits", plan.splits);
+  f("tasks", plan.tasks);
+  f("teams", plan.teams);
+  f("shared_bytes", plan.layout.shared_bytes);
+  f("workspace_bytes", plan.layout.workspace_bytes);
+  f("microseconds", plan.microseconds);
 }
+
+// The lanes that the kernels are compiled for. Resident cells without norms also have four.
+constexpr int kNarrowLanes = 2;
+constexpr int streamed_lanes(int element_bytes, bool backward, int norms) {
+  return element_bytes == 8 || (backward && norms) ? kNarrowLanes : 4;
+}
+
+// One warp's share of one step in the ring of prefetched inputs: planes, scales and control.
+constexpr int ring_slot_bytes(int planes, int value_bytes, bool scales) {
+  return kWarp * (planes * value_bytes + scales * kMaxNorms * int(sizeof(float)) + kNarrowControl);
+}
+
+// Enough for the problem and for any smaller batch, on any GPU.
+size_t workspace_bytes(const Problem& problem);
+
+// Fills in the layout of a plan whose other fields are set.
+void lay_out(const Problem& problem, const Limits& limits, Plan& plan);
+
+// The time of a laid-out plan, of which `concurrent` teams run at once.
+double estimate_microseconds(const Problem& problem, const Plan& plan, int concurrent);
+
+// Every plan that fits the limits, and the fastest of them. make_plan throws if there is none.
+std::vector<Plan> candidate_plans(const Problem& problem, const Limits& limits);
+Plan make_plan(const Problem& problem, const Limits& limits);
+
+std::string describe(const Problem& problem, const Plan& plan);
+
+}  // namespace haste::cuda

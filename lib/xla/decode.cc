@@ -115,7 +115,7 @@ struct Binder {
 void bind_buffers(Call& call, const Binder& bind) {
   NamedBuffers& buffers = bind.buffers;
   const CellInfo& cell = call.cell;
-  const int64_t width = call.width(), gates = cell.gates * width, vectors = cell.vectors * width;
+  const int64_t width = call.width, gates = cell.gates * width, vectors = cell.vectors * width;
   const auto type = kTypes[int(call.dtype)], real = kTypes[int(real_of(call.dtype))];
   const Role in = Role::kOperand, out = Role::kResult;
   const Role forward_in = call.backward ? out : in, forward_out = call.backward ? in : out;

@@ -6,6 +6,7 @@
 
 #include "cells/registry.h"
 #include "core/check.h"
+#include "core/row.h"
 #include "cpu/run.h"
 #include "cuda/plan.h"
 #include "xla/handlers.h"
@@ -23,7 +24,7 @@ void bind_problem(nb::module_& m) {
   m.attr("WIDTH_MULTIPLE") = kWidthMultiple;
   m.attr("NARROW_CONTROL") = kNarrowControl;
   m.attr("MAX_NORMS") = kMaxNorms;
-  m.attr("MAX_SEQUENCES") = kMaxSequences;
+  m.attr("NORM_EPSILON") = kNormEpsilon;
   m.attr("PADDING") = int{kPadding};
   m.attr("RESET") = int{kReset};
   m.attr("KEEP_H") = int{kKeepH};
@@ -78,9 +79,10 @@ void bind_cuda(nb::module_& m) {
 #ifdef HASTE_CUDA_ARCHITECTURES
   m.attr("CUDA_ARCHITECTURES") = HASTE_CUDA_ARCHITECTURES;
   m.attr("cuda_handler") = nb::capsule(reinterpret_cast<void*>(haste_cuda_handler));
-  m.def("check_cuda", &cuda::check_device);
+  m.def("check_cuda", [](int device) { cuda::device_limits(device); });
   m.def("explain_cuda", [](const Problem& problem, int device, std::string_view limits) {
-    return cuda::explain(problem, cuda::restrict_limits(cuda::device_limits(device), limits));
+    const cuda::Limits allowed = cuda::restrict_limits(cuda::device_limits(device), limits);
+    return cuda::describe(problem, cuda::make_plan(problem, allowed));
   });
 #else
   m.attr("CUDA_ARCHITECTURES") = "";
@@ -90,6 +92,7 @@ void bind_cuda(nb::module_& m) {
 }  // namespace
 
 NB_MODULE(_native, m) {
+  m.attr("__version__") = HASTE_VERSION;
   bind_problem(m);
   bind_cpu(m);
   bind_cuda(m);

@@ -1,0 +1,1 @@
+"""Times jax-haste beside its peers. docs/performance.md has the commands."""

@@ -1,0 +1,88 @@
+"""What layers and cells share: their parameters, their options and their random streams."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array
+
+from jax_haste import _checks
+from jax_haste._carry import carry_of
+from jax_haste._control import Keys
+from jax_haste._parameters import real_of
+
+# The attributes that hold each parameter's initialiser and its transform.
+_HOOKS = {
+    "kernel": ("kernel_init", "kernel_transform"),
+    "recurrent_kernel": ("recurrent_kernel_init", "recurrent_transform"),
+    "recurrent_scale": ("recurrent_kernel_init", "recurrent_transform"),
+    "bias": ("bias_init", "bias_transform"),
+    "recurrent_bias": ("bias_init", "bias_transform"),
+}
+_OPTIONS = ("dropout", "zoneout", "cell_zoneout", "activation", "precision", "implementation")
+
+
+def declare(owner: nn.Module, config: Any, input_size: int) -> dict[str, Array]:
+    """Declares one layer's parameters in `owner`, and returns them ready for the function."""
+    cell, features, params = config.function.cell, _checks.size("features", config.features), {}
+    for parameter in cell.parameters:
+        if parameter.optional and not config.use_bias:
+            continue
+        hooks = _HOOKS.get(parameter.name)
+        custom, transform = (getattr(config, hook) for hook in hooks) if hooks else (None, None)
+        value = owner.param(
+            parameter.name,
+            parameter.initializer(cell.gates, custom, config.forget_bias),
+            parameter.shape(cell.gates, input_size, features),
+            config.param_dtype,
+        )
+        params[parameter.name] = in_dtype(config, transform(value) if transform else value)
+    return params
+
+
+def in_dtype(config: Any, value: Array) -> Array:
+    return value if config.dtype is None else value.astype(config.dtype)
+
+
+def step_input(config: Any, x_t: Any) -> Array:
+    return in_dtype(config, _checks.step_input(x_t))
+
+
+def options(config: Any) -> dict[str, Any]:
+    return {name: getattr(config, name) for name in _OPTIONS}
+
+
+def zero_carry(config: Any, shape: tuple[int, ...]) -> Any:
+    dtype = real_of(config.param_dtype if config.dtype is None else config.dtype)
+    states = config.function.cell.info.states
+    return carry_of(tuple(jnp.zeros((*shape, config.features), dtype) for _ in range(states)))
+
+
+def is_training(module: Any, deterministic: bool | None, **rates: float) -> bool:
+    """Whether this call draws masks. `init` never does, so that it needs only its one key."""
+    if max(map(_checks.rate, rates, rates.values())) == 0:
+        return False
+    deterministic = nn.merge_param("deterministic", module.deterministic, deterministic)
+    return not deterministic and not module.is_initializing()
+
+
+def draw(module: nn.Module, *streams: str) -> Array:
+    """A key from the first of the streams that there is. Flax would fall back to "params"."""
+    for stream in streams:
+        if module.has_rng(stream):
+            return module.make_rng(stream)
+    advice = f'Pass rngs={{"{streams[-1]}": key}} to apply'
+    if isinstance(module, nn.RNNCellBase):
+        advice += (
+            ', and give nn.RNN split_rngs={"params": False, "dropout": False, "zoneout": True}'
+        )
+    names = " or ".join(f'"{stream}"' for stream in streams)
+    raise ValueError(f"{type(module).__name__} needs the {names} RNG stream to train. {advice}.")
+
+
+def keys(module: Any, training: bool, zoneout_streams: tuple[str, ...]) -> Keys:
+    zones_out = training and (module.zoneout or module.cell_zoneout)
+    return Keys(
+        draw(module, "dropout") if training and module.dropout else None,
+        draw(module, *zoneout_streams) if zones_out else None,
+    )

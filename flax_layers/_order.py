@@ -1,0 +1,33 @@
+"""Reads outputs out of input order: flipped, or only the last valid one."""
+
+import jax.numpy as jnp
+from jax import Array
+
+
+def _take(values: Array, indices: Array, time_major: bool) -> Array:
+    """Picks steps of each sequence, given as [*batch, any]. Both results are laid out like `values`."""
+    time = 0 if time_major else values.ndim - 2
+    indices = jnp.moveaxis(indices, -1, time)[..., None]
+    return jnp.take_along_axis(values, indices, time, mode="clip")
+
+
+def flipped(values: Array, seq_lengths: Array | None, time_major: bool, holds: bool) -> Array:
+    """Flips each sequence's valid steps. Padding stays as it is, or `holds` the last of them."""
+    time = 0 if time_major else values.ndim - 2
+    count = values.shape[time]
+    if seq_lengths is None or count == 0:
+        return jnp.flip(values, time)
+    steps = jnp.expand_dims(jnp.arange(count), range(seq_lengths.ndim))
+    mirrored = jnp.clip(seq_lengths.astype(int), 0, count)[..., None] - 1 - steps
+    return _take(values, jnp.where(mirrored >= 0, mirrored, 0 if holds else steps), time_major)
+
+
+def last_output(y: Array, valid: Array | None, time_major: bool, reverse: bool) -> Array:
+    """The output of each sequence's last valid step in the order taken, or zeros if it has none."""
+    time = 0 if time_major else y.ndim - 2
+    if y.shape[time] == 0:
+        return y.sum(time)
+    if valid is None:
+        return jnp.moveaxis(y, time, 0)[0 if reverse else -1]
+    last = valid.argmax(-1) if reverse else y.shape[time] - 1 - valid[..., ::-1].argmax(-1)
+    return _take(y, last[..., None], time_major).squeeze(time)

@@ -1,0 +1,65 @@
+"""Registers the custom call, and knows where it can run."""
+
+import contextlib
+import contextvars
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+
+from jax_haste import _native
+from jax_haste._layer import Settings
+
+TARGET = "jax_haste_recurrence"
+
+jax.ffi.register_ffi_target(TARGET, _native.cpu_handler, platform="cpu")
+if _native.CUDA_ARCHITECTURES:
+    jax.ffi.register_ffi_target(TARGET, _native.cuda_handler, platform="CUDA")
+jax.ffi.register_ffi_target_as_batch_partitionable(TARGET)
+
+LIMITS = contextvars.ContextVar("limits", default="")
+
+
+@contextlib.contextmanager
+def restricted(limits: str) -> Iterator[None]:
+    """For tests: layers that are traced inside use this instruction set, or these GPU limits."""
+    token = LIMITS.set(limits)
+    try:
+        yield
+    finally:
+        LIMITS.reset(token)
+
+
+def platform_of(device: Any) -> str:
+    """The name that lowering rules use, which tells NVIDIA's GPUs from others."""
+    is_cuda = device.platform == "gpu" and "cuda" in device.client.platform_version.lower()
+    return "cuda" if is_cuda else device.platform
+
+
+@functools.cache
+def obstacle(platform: str) -> str | None:
+    """Why the kernels cannot run on a platform, if they cannot."""
+    if platform == "cpu":
+        return None
+    if platform != "cuda":
+        return "there are kernels only for CPUs and NVIDIA GPUs"
+    if not _native.CUDA_ARCHITECTURES:
+        return "this copy of jax-haste was built without a CUDA compiler"
+    for device in jax.local_devices():  # with no GPU here, the program is meant for elsewhere
+        if platform_of(device) == "cuda":
+            try:
+                _native.check_cuda(device.local_hardware_id)
+            except RuntimeError as error:
+                return f"{error} ({device.device_kind}; built for {_native.CUDA_ARCHITECTURES})"
+    return None
+
+
+def problem(
+    settings: Settings, dtype: Any, backward: bool, groups: int, batch: int, steps: int
+) -> _native.Problem:
+    """Raises ValueError if a size is beyond the kernels' limits."""
+    sizes = (groups, batch, steps, settings.hidden)
+    return _native.Problem(
+        settings.cell.native, _native.DType[dtype.name], backward, settings.exact, *sizes
+    )

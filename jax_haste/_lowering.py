@@ -1,0 +1,145 @@
+"""Lowers a pass to the custom call. lib/xla/decode.h describes its layouts and attributes."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import stablehlo
+from jax.interpreters import mlir
+
+from jax_haste import _backend, _native
+from jax_haste._buffers import FORWARD_INPUTS, Axes, Pass, axes_of
+from jax_haste._portable import run_portable
+
+_WORKSPACE_BYTES = {"cpu": _native.cpu_workspace_bytes, "cuda": _native.cuda_workspace_bytes}
+_SYMBOLIC_BATCH = 1 << 12  # a batch this large needs as much workspace as any
+_warned: set[str] = set()
+
+
+class Batch:
+    """The batch axes of a pass, and which of them have weights of their own."""
+
+    def __init__(self, avals: dict[str, Any]):
+        self.like = avals["saved" if "saved" in avals else "projected"]
+        *self.shape, self.steps, _ = self.like.shape
+        self.rank = len(self.shape)
+        self.own = [i for i in range(self.rank) if avals["vectors"].shape[i] != 1]
+        self.shared = [i for i in range(self.rank) if i not in self.own]
+
+    def problem(self, call: Pass) -> _native.Problem:
+        groups, batch = (math.prod(self.shape[i] for i in axes) for axes in (self.own, self.shared))
+        batch = batch if isinstance(batch, int) else _SYMBOLIC_BATCH
+        steps = self.steps if isinstance(self.steps, int) else 1
+        return _backend.problem(call.settings, self.like.dtype, call.backward, groups, batch, steps)
+
+    def layout(self, name: str, ndim: int, time_major: bool) -> list[int]:
+        """From minor to major."""
+        order, rest = [*self.own, *self.shared], list(range(self.rank, ndim))
+        if axes_of(name) is Axes.GROUP:
+            order = [*self.shared, *self.own]
+        elif axes_of(name) is Axes.STEP and time_major and name != "workspace":
+            order.insert(-1, rest.pop(0))
+        return (order + rest)[::-1]
+
+
+def _device_count(context: Any) -> int:
+    """Over how many devices XLA may partition the call."""
+    if isinstance(context, mlir.ShardingContext):
+        return context.num_devices
+    return math.prod(n for axis, n in context.mesh.shape.items() if axis not in context.manual_axes)
+
+
+def _partitioning(batch: Batch, operands: dict[str, Any], results: dict[str, Any]) -> dict[str, Any]:
+    """Tells both of XLA's partitioners that the batch axes, and no others, may be split."""
+    sizes: list[int] = list(batch.shape)
+    whole = []
+
+    def factor(name: str, axis: int, size: int) -> str:
+        index = axis
+        copies = name == "workspace" or (axes_of(name) is Axes.GROUP and axis in batch.shared)
+        if axis >= batch.rank or copies:
+            index = len(sizes)
+            sizes.append(size)
+            if axis >= batch.rank:
+                whole.append(index)
+        return label(index)
+
+    def label(index: int) -> str:
+        return chr(ord("i") + index) if index < 18 else f"z_{index - 17}"
+
+    def side(avals: dict[str, Any]) -> str:
+        return ", ".join(
+            "[" + ", ".join(factor(name, *axis) for axis in enumerate(aval.shape)) + "]"
+            for name, aval in avals.items()
+        )
+
+    mapping = f"({side(operands)})->({side(results)})"
+    factors = ", ".join(f"{label(index)}={size}" for index, size in enumerate(sizes))
+    rule = f"{mapping} {{{factors}}} need_replication={{{', '.join(map(label, whole))}}}, custom"
+    return {
+        "mhlo.frontend_attributes": mlir.ir_attribute({"num_batch_dims": str(batch.rank)}),
+        "sdy.sharding_rule": ir.Attribute.parse(f"#sdy.op_sharding_rule<{rule}>"),
+    }
+
+
+def _custom_call(platform: str, ctx: Any, values: dict[str, Any], call: Pass) -> Sequence[Any]:
+    settings = call.settings
+    operands = {n: a for n, a in zip(values, ctx.avals_in, strict=True) if n not in FORWARD_INPUTS}
+    batch = Batch(operands)
+    static = all(isinstance(size, int) for size in batch.like.shape)
+    devices = _device_count(ctx.module_context.axis_context) if static else 1
+    # The partitioner splits every operand's batch axes, so each shard needs a copy of shared
+    # weights and of the workspace. It never holds more than its own.
+    copies = [min(size, devices) if devices > 1 else 1 for size in batch.shape]
+    for name, aval in operands.items():
+        if devices > 1 and axes_of(name) is Axes.GROUP:
+            shape = [copies[i] if i in batch.shared else size for i, size in enumerate(aval.shape)]
+            operands[name] = jax.core.ShapedArray(tuple(shape), aval.dtype)
+            tensor = ir.RankedTensorType.get(shape, values[name].type.element_type)
+            axes = mlir.dense_int_array(range(aval.ndim))
+            values[name] = stablehlo.broadcast_in_dim(tensor, values[name], axes)
+    workspace = (*copies, _WORKSPACE_BYTES[platform](batch.problem(call)))
+    results = dict(zip(call.results(), ctx.avals_out, strict=True))
+    results["workspace"] = jax.core.ShapedArray(workspace, np.dtype("uint8"))
+
+    def layouts(avals: dict[str, Any]) -> list[Any]:
+        return [batch.layout(name, aval.ndim, settings.time_major) for name, aval in avals.items()]
+
+    rule = jax.ffi.ffi_lowering(
+        _backend.TARGET,
+        operand_layouts=layouts(operands),
+        result_layouts=layouts(results),
+        extra_attributes=_partitioning(batch, operands, results) if devices > 1 else {},
+    )
+    outputs: Any = rule(
+        ctx.replace(avals_in=list(operands.values()), avals_out=list(results.values())),
+        *(values[name] for name in operands),
+        cell=settings.cell.native,
+        buffers=" ".join([*operands, *results]),
+        backward=call.backward,
+        exact=settings.exact,
+        relu=settings.activation == "relu",
+        time_major=settings.time_major,
+        hidden=np.int64(settings.hidden),
+        groups=np.int64(sum(1 << axis for axis in batch.own)),
+        zoneout=np.float64(settings.blends[0]),
+        cell_zoneout=np.float64(settings.blends[1]),
+        limits=settings.limits,
+    )
+    return outputs[:-1]
+
+
+def lower(platform: str, ctx: Any, *values: Any, call: Pass, names: tuple[str, ...]) -> Any:
+    obstacle = _backend.obstacle(platform)
+    if obstacle is None:
+        return _custom_call(platform, ctx, dict(zip(names, values, strict=True)), call)
+    if call.settings.implementation == "native":
+        raise RuntimeError(f'implementation="native" cannot run here: {obstacle}')
+    if platform == "cuda" and obstacle not in _warned:
+        _warned.add(obstacle)
+        warnings.warn(f"jax_haste uses its slower XLA implementation: {obstacle}", stacklevel=1)
+    return mlir.lower_fun(run_portable, multiple_results=True)(ctx, *values, call=call, names=names)

@@ -1,0 +1,80 @@
+"""The shapes and initial values of parameters."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.nn import initializers
+from jax.typing import DTypeLike
+
+Params = Mapping[str, Array]
+Initializer = Callable[..., Any]
+
+
+def real_of(dtype: DTypeLike) -> Any:
+    """The dtype of a layer's state and sums."""
+    return jnp.promote_types(dtype, jnp.float32)
+
+
+def layer_name(layer: int, direction: int) -> str:
+    """Where a stack keeps the parameters of one of its members."""
+    return f"l{layer}" + "_reverse" * direction
+
+
+def centred_uniform(key: Array, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    return jax.random.uniform(key, shape, dtype, -0.5, 0.5)
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """An array whose last axis holds H values, for each gate if it is `gated`."""
+
+    name: str
+    default: Initializer
+    rows: Literal["input", "hidden"] | int | None = None
+    gated: bool = True
+    optional: bool = False
+    gate_defaults: Mapping[str, Initializer] = field(default_factory=dict)
+
+    def shape(self, gates: str, input_size: int, hidden_size: int) -> tuple[int, ...]:
+        columns = hidden_size * (len(gates) if self.gated else 1)
+        if isinstance(self.rows, str):
+            return (input_size if self.rows == "input" else hidden_size, columns)
+        return (columns,) if self.rows is None else (self.rows, columns)
+
+    def initializer(self, gates: str, custom: Initializer | None, forget_bias: float) -> Initializer:
+        """Initialises each gate on its own. A result may be boxed, as by `nn.with_partitioning`."""
+        names = gates if self.gated else "_"
+
+        def join(dtype: DTypeLike, *parts: Array) -> Array:
+            offsets = [forget_bias * (self.name == "bias" and gate == "f") for gate in names]
+            shifted = [part + offset for part, offset in zip(parts, offsets, strict=True)]
+            return jnp.concatenate(shifted, axis=-1).astype(dtype)
+
+        def initialize(key: Array, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
+            each = (*shape[:-1], shape[-1] // len(names))
+            parts = [
+                (custom or self.gate_defaults.get(gate, self.default))(gate_key, each, real_of(dtype))
+                for gate, gate_key in zip(names, jax.random.split(key, len(names)), strict=True)
+            ]
+            return jax.tree.map(lambda *leaves: join(dtype, *leaves), *parts)
+
+        return initialize
+
+
+KERNEL = Parameter("kernel", initializers.glorot_uniform(), "input")
+RECURRENT_KERNEL = Parameter("recurrent_kernel", initializers.orthogonal(), "hidden")
+RECURRENT_SCALE = Parameter("recurrent_scale", centred_uniform)
+BIAS = Parameter("bias", initializers.zeros, optional=True)
+RECURRENT_BIAS = Parameter("recurrent_bias", initializers.zeros, optional=True)
+GAMMA = Parameter("gamma", initializers.ones)
+GAMMA_PAIR = Parameter("gamma", initializers.ones, 2)
+GAMMA_H = Parameter("gamma_h", initializers.ones, gated=False)
+BETA_H = Parameter("beta_h", initializers.zeros, gated=False)
+# With a zero candidate, leading zero frames would hold the state at LayerNorm's singular point.
+NORMED_BIAS = Parameter(
+    "bias", initializers.zeros, gate_defaults={"g": centred_uniform, "n": centred_uniform}
+)

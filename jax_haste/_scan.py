@@ -1,0 +1,80 @@
+"""The "xla" implementation: the recurrence as a `lax.scan`."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jax_haste import _native
+from jax_haste._cells import ACTIVATIONS, State, StepInputs
+from jax_haste._control import KEEP_BITS
+from jax_haste._layer import Inputs, Operands, Outputs, Settings, operands
+from jax_haste._parameters import real_of
+
+
+def zero_state(settings: Settings, projected: Array) -> State:
+    """Zeros that are sharded like the batch."""
+    like = projected.sum(settings.time_axis(projected.ndim))[..., : settings.hidden]
+    return (jnp.zeros_like(like, real_of(like.dtype)),) * settings.cell.info.states
+
+
+def recur(
+    settings: Settings,
+    weights: Operands,
+    state: State,
+    control: Array | None,
+    reverse: Array | None,
+    nudge: Array | None = None,
+) -> tuple[Outputs, Array]:
+    """Returns the outputs, and the h that each step started from (zero on padding).
+
+    The weights and `reverse` may have batch axes that broadcast. `nudge` is added to hR, so that
+    its gradient can be taken.
+    """
+    projected, recurrent, vectors = weights
+    dtype, real = projected.dtype, real_of(projected.dtype)
+    time = settings.time_axis(projected.ndim)
+    vectors = [jnp.expand_dims(v, range(state[0].ndim - v.ndim)) for v in vectors]
+
+    def step(state: State, inputs: tuple[Array, Any, Any]) -> tuple[State, Any]:
+        p, flags, q = inputs
+
+        def unless(bits: int, value: Array, otherwise: Any = 0) -> Array:
+            if flags is None:
+                return value
+            narrow = flags.shape[-1] == _native.NARROW_CONTROL
+            return jnp.where(flags[..., : 1 if narrow else settings.hidden] & bits, otherwise, value)
+
+        old = tuple(unless(_native.RESET, s) for s in state)
+        q = jnp.zeros_like(p, real) if q is None else q.astype(real)
+        if recurrent is not None:
+            q += jnp.einsum(
+                "...h,...hk->...k",
+                old[0].astype(dtype),
+                recurrent,
+                precision=settings.precision,
+                preferred_element_type=real,
+            )
+        activation = ACTIVATIONS[settings.activation]
+        fresh = settings.cell.advance(StepInputs(p.astype(real), q, vectors, old, activation))
+        new = tuple(
+            unless(_native.PADDING | bit, rate * was + (1 - rate) * now if rate else now, was)
+            for was, now, rate, bit in zip(old, fresh, settings.blends, KEEP_BITS, strict=False)
+        )
+        y, previous = (unless(_native.PADDING, h).astype(dtype) for h in (new[0], old[0]))
+        return new, (y, new if settings.history else (), previous)
+
+    def in_order(values: Array) -> Array:
+        return values if reverse is None else jnp.where(reverse[..., None], values[::-1], values)
+
+    inputs = jax.tree.map(lambda v: in_order(jnp.moveaxis(v, time, 0)), (projected, control, nudge))
+    state, stacked = jax.lax.scan(step, state, inputs)
+    y, history, previous = jax.tree.map(lambda v: jnp.moveaxis(in_order(v), 0, time), stacked)
+    return Outputs(state, y, history), previous
+
+
+def scan_layer(settings: Settings, inputs: Inputs) -> Outputs:
+    weights = operands(settings, inputs.params, inputs.x, settings.hidden)
+    state = inputs.state or zero_state(settings, weights.projected)
+    return recur(settings, weights, state, inputs.control, inputs.reverse)[0]

@@ -1,0 +1,53 @@
+"""Makes the types of a layer's inputs agree under explicit sharding and under shard_map."""
+
+from typing import Any, TypeVar
+
+import jax
+from jax.sharding import NamedSharding, PartitionSpec
+
+Tree = TypeVar("Tree")
+
+
+def spec_of(aval: Any) -> tuple[Any, ...]:
+    """The mesh axes of each array axis."""
+    spec = tuple(aval.sharding.spec)
+    return spec + (None,) * (aval.ndim - len(spec))
+
+
+def vary_together(tree: Tree) -> Tree:
+    """Under shard_map, marks all arrays as varying over every axis that one varies over.
+
+    The transpose of this is the sum of the gradients of replicated weights.
+    """
+
+    def varying(leaf: Any) -> frozenset[Any]:
+        return jax.typeof(leaf).manual_axis_type.varying
+
+    axes = frozenset().union(*map(varying, jax.tree.leaves(tree)))
+
+    def vary(leaf: Any) -> Any:
+        missing = tuple(axes - varying(leaf))
+        return jax.lax.pcast(leaf, missing, to="varying") if missing else leaf
+
+    return jax.tree.map(vary, tree)
+
+
+class BatchSharding:
+    """On an explicit mesh, shards arrays over the batch as x is, and over nothing else."""
+
+    def __init__(self, x: Any, time_axis: int, others: Any):
+        meshes = (jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves((x, others)))
+        self._mesh = next((mesh for mesh in meshes if mesh.explicit_axes), None)
+        spec = spec_of(jax.typeof(x))
+        self._batch = spec[:time_axis] + spec[time_axis + 1 : -1]
+
+    def _reshard(self, tree: Tree, *spec: Any) -> Tree:
+        if self._mesh is None:
+            return tree
+        return jax.sharding.reshard(tree, NamedSharding(self._mesh, PartitionSpec(*spec)))
+
+    def replicated(self, tree: Tree) -> Tree:
+        return self._reshard(tree)
+
+    def batched(self, tree: Tree, time_major: bool = False) -> Tree:
+        return self._reshard(tree, *[None] * time_major, *self._batch)

@@ -1,0 +1,29 @@
+// The kernel for cells without a recurrent matrix: one pass over memory.
+#pragma once
+
+#include "cuda/walk.cuh"
+
+namespace haste::cuda {
+
+struct NoLink {
+  HASTE_DEVICE void send(const void*) {}
+  HASTE_DEVICE void deliver() {}
+  HASTE_DEVICE void receive(void*) {}
+  template <class Real>
+  HASTE_DEVICE Statistics<Real> statistics(int, Share<Real>);  // such cells have no norms
+};
+
+template <class Pass>
+__global__ __launch_bounds__(kElementwiseThreads) void elementwise_kernel(
+    const __grid_constant__ Call call, const __grid_constant__ Plan, int64_t first_task) {
+  const int64_t item = (first_task + blockIdx.x) * kElementwiseThreads + threadIdx.x;
+  const int per_row = call.width / Pass::X::kLanes;
+  const int64_t sequence = item / per_row;
+  const InputRing<Pass, kElementwiseAhead> ring(0, threadIdx.x / kWarp);
+  if (sequence >= call.sequences()) return;
+  const Place place{int(sequence) / call.batch, int(sequence), int(item % per_row) * Pass::X::kLanes};
+  NoLink link;
+  walk(call, place, true, ring, link);
+}
+
+}  // namespace haste::cuda

@@ -1,0 +1,47 @@
+// Which kernels are compiled for a cell.
+#pragma once
+
+#include "cells/registry.h"
+#include "core/backward.h"
+#include "core/forward.h"
+#include "cuda/elementwise.cuh"
+#include "cuda/kernels.h"
+#include "cuda/resident.cuh"
+#include "cuda/streamed.cuh"
+
+namespace haste::cuda {
+
+template <class Cell, class T, bool kBackward>
+struct Kernels {
+  template <int kLanes, bool kExact>
+  using Pass = std::conditional_t<kBackward, Backward<Cell, T, Units<RealOf<T>, kLanes, kExact>>,
+                                  Forward<Cell, T, Units<RealOf<T>, kLanes, kExact>>>;
+
+  // Only the resident kernels, where latency decides, approximate float32's activations.
+  static auto find(const Plan& plan) {
+    constexpr bool kWide = sizeof(T) > 2;
+    if constexpr (!Cell::kDense) {
+      return elementwise_kernel<Pass<kNarrowLanes, kWide>>;
+    } else {
+      if constexpr (sizeof(T) < 8) {
+        if (plan.resident() && plan.lanes == kNarrowLanes) return resident_kernel<Pass<kNarrowLanes, false>>;
+        if constexpr (Cell::kNorms == 0) {
+          if (plan.resident()) return resident_kernel<Pass<4, false>>;
+        }
+      }
+      return streamed_kernel<Pass<streamed_lanes(sizeof(T), kBackward, Cell::kNorms), kWide>>;
+    }
+  }
+};
+
+template <class Cell>
+const void* find_kernel(const Problem& problem, const Plan& plan) {
+  void (*kernel)(Call, Plan, int64_t) = nullptr;
+  with_dtype<__nv_bfloat16, __half>(problem.dtype, [&](auto type) {
+    using T = decltype(type);
+    kernel = problem.backward ? Kernels<Cell, T, true>::find(plan) : Kernels<Cell, T, false>::find(plan);
+  });
+  return reinterpret_cast<const void*>(kernel);
+}
+
+}  // namespace haste::cuda

@@ -1,0 +1,153 @@
+// The memory of each family of kernels.
+//
+// The operand of a product is a list of slabs. A slab holds kSlab values of each row of the tile
+// and, in a float32 layer on tensor cores, then each row's scale.
+#include <algorithm>
+
+#include "cuda/plan.h"
+
+namespace haste::cuda {
+namespace {
+
+constexpr int kSector = 32, kMailboxBytes = 32, kShareBytes = 16;
+constexpr size_t kAlignment = 256;
+
+int ring_bytes(const Problem& problem, const Plan& plan, int ahead, int threads) {
+  const CellInfo& cell = problem.cell;
+  const int planes = problem.backward ? cell.saved + 1 + cell.reads_previous : cell.gates;
+  return threads / kWarp * ahead *
+         ring_slot_bytes(planes, plan.lanes * size_of(problem.dtype), problem.backward && cell.norms);
+}
+
+int slab_bytes(const Problem& problem, const Plan& plan) {
+  if (plan.family == Family::kPlain) return plan.rows * kSlab * size_of(real_of(problem.dtype));
+  const bool scaled = problem.dtype == DType::kFloat32;
+  return plan.rows * kSlab * 2 + scaled * round_up(plan.rows * int(sizeof(float)), kSector);
+}
+
+size_t carry_planes(const Problem& problem) {
+  return problem.cell.states + problem.backward * problem.cell.vectors;
+}
+
+// The workspace holds counters, then each tile's memory, then the packed R that is streamed.
+void place_workspace(Plan& plan, bool zeroes_tiles, size_t packed_bytes) {
+  Layout& at = plan.layout;
+  const size_t tiles = size_t(plan.teams) * plan.tiles;
+  at.tiles_at = round_up(tiles * 2 * kCounterBytes, kAlignment);
+  // A streamed operand's padding must be finite, so all operands follow the counters.
+  at.zeroed_bytes = at.tiles_at + zeroes_tiles * tiles * at.mail_bytes;
+  at.packed_at = at.zeroed_bytes + tiles * at.tile_workspace;
+  at.workspace_bytes = at.packed_at + plan.teams * packed_bytes;
+}
+
+// Forward, a block multiplies all of h into its own gates. Backward, it multiplies its own gates'
+// gradients into all of h. Partial sums arrive as [source][pair of rows][units].
+void lay_out_resident(const Problem& problem, const Limits& limits, Plan& plan) {
+  Layout& at = plan.layout;
+  const bool backward = problem.backward, cluster = plan.family == Family::kCluster;
+  const bool local_operand = backward || plan.family == Family::kBlock;
+  at.units = ceil_div(ceil_div(problem.width, kSlab), plan.team) * kSlab;
+  at.units_reciprocal = ceil_div(uint64_t{1} << 32, at.units);
+  const int all_units = at.units * plan.team, own_gates = at.units * problem.cell.gates;
+  at.outputs = round_up(backward ? all_units : own_gates, kChunk);
+  at.depth = ceil_div(ceil_div(backward ? own_gates : all_units, kChunk), plan.splits);
+  const int64_t chunks = ceil_div(at.outputs / kChunk * plan.splits, kMultipliers) * int64_t{at.depth};
+  at.tile_threads = round_up(plan.rows * at.units / plan.lanes, kWarp);
+  if (chunks * kChunkBytes > limits.shared_bytes + limits.register_chunks * kChunkBytes ||
+      at.tile_threads > kRoleThreads) {
+    at.shared_bytes = limits.shared_bytes + 1;
+    return;
+  }
+  at.chunks = chunks, at.held = std::min(at.chunks, limits.register_chunks);
+
+  // An odd number of sectors spreads a warp's stores over the banks.
+  at.slab_bytes = slab_bytes(problem, plan) | local_operand * kSector;
+  at.plane_bytes = at.units / kSlab * at.slab_bytes;
+  at.operand_bytes = plan.splits * at.depth * (kChunk / kSlab) * at.slab_bytes;
+  at.pair_bytes = backward ? 2 * at.units * size_of(problem.dtype) : 2 * at.outputs * 4;
+  if (!(backward && plan.family == Family::kGrid)) at.pair_bytes += kSector;
+  at.source_bytes = ceil_div(plan.rows, 2) * at.pair_bytes;
+  at.sources = plan.splits * (backward ? plan.team : 1);
+  at.product_bytes = at.sources * at.source_bytes;
+  const int wire_rows = size_of(problem.dtype) == 2 ? round_up(plan.rows, 2) : plan.rows;
+  at.scattered_bytes = at.sources * wire_rows * at.units * size_of(problem.dtype);
+  at.share_bytes = problem.cell.norms ? all_units / kSlab * plan.rows * kShareBytes : 0;
+
+  // In a cluster, a block can be a step ahead of another, so what it writes to has two copies.
+  at.operand_flip = cluster * at.operand_bytes;
+  at.product_flip = (cluster && backward) * at.product_bytes;
+  at.operand = kMailboxBytes;
+  at.product = at.operand + at.operand_bytes + at.operand_flip;
+  at.shares = at.product + at.product_bytes + at.product_flip;
+  at.outbox = at.shares + problem.cell.norms * at.share_bytes;
+  const int outboxes = plan.team > 1 ? 1 + problem.cell.norms : 0;  // the operand's, then each norm's
+  at.tile_bytes = round_up(at.outbox + outboxes * at.plane_bytes, 128);
+  at.ring = plan.tiles * at.tile_bytes;
+  at.weights = at.ring + ring_bytes(problem, plan, kResidentAhead, plan.tiles * at.tile_threads);
+  at.shared_bytes = at.weights + (at.chunks - at.held) * kMultipliers * kChunkBytes;
+
+  if (plan.family != Family::kGrid) return;
+  at.mail_bytes = backward ? size_t(plan.team) * at.product_bytes : at.operand_bytes;
+  at.tile_workspace = 2 * at.mail_bytes;
+  place_workspace(plan, false, 0);
+}
+
+// A job multiplies `depth` chunks of the operand into one panel. Partial sums are
+// [split][row][outputs], and carries are [plane][row][units].
+void lay_out_streamed(const Problem& problem, const Limits& limits, Plan& plan) {
+  Layout& at = plan.layout;
+  constexpr int kStepBytes = kMultipliers * kChunkBytes, kShareSpace = 512, kOverread = 256;
+  at.units = round_up(problem.width, kSlab);
+  at.outputs = round_up(problem.received_planes() * at.units, kChunk);
+  at.depth = ceil_div(ceil_div(problem.sent_planes() * at.units, kChunk), plan.splits);
+  const int jobs = ceil_div(ceil_div(at.outputs, kPanel) * plan.splits, plan.team);
+  at.chunks = jobs * at.depth;
+  at.slab_bytes = slab_bytes(problem, plan);
+  at.plane_bytes = at.units / kSlab * at.slab_bytes;
+  at.operand = kShareSpace, at.operand_bytes = kChunk / kSlab * at.slab_bytes;
+  at.shared_bytes = at.weights = at.ring = at.operand + kStages * at.operand_bytes + kOverread;
+  size_t packed_bytes = 0;
+  if (plan.family == Family::kStreamed) {
+    const int room = (limits.shared_bytes - at.ring) / kStepBytes;
+    at.held = at.chunks <= room ? at.chunks : std::max(room - kStages, 0);
+    if (at.held < at.chunks) at.weights += kStages * kStepBytes;
+    at.shared_bytes = at.weights + at.held * kStepBytes;
+    packed_bytes = size_t(at.chunks - at.held) * kStepBytes * plan.team;
+  }
+  at.mail_bytes = round_up(size_t(plan.splits) * at.depth * at.operand_bytes, kAlignment);
+  at.carries = size_t(plan.splits) * plan.rows * at.outputs * size_of(problem.dtype);
+  at.tile_workspace =
+      at.carries + carry_planes(problem) * plan.rows * at.units * size_of(real_of(problem.dtype));
+  place_workspace(plan, true, packed_bytes);
+}
+
+}  // namespace
+
+void lay_out(const Problem& problem, const Limits& limits, Plan& plan) {
+  plan.layout = {};
+  if (plan.family == Family::kElementwise) {
+    plan.layout.shared_bytes = ring_bytes(problem, plan, kElementwiseAhead, kElementwiseThreads);
+  } else if (plan.resident()) {
+    lay_out_resident(problem, limits, plan);
+  } else {
+    lay_out_streamed(problem, limits, plan);
+  }
+}
+
+// The planner keeps within this, and a streamed plan of one team and one small tile always does.
+size_t workspace_bytes(const Problem& problem) {
+  constexpr size_t kMostRows = 512, kMostGroups = 8, kMostMail = 64 << 20;
+  if (!problem.cell.dense) return kAlignment;
+  const size_t groups = std::max(problem.groups, 1), gates = problem.cell.gates;
+  const size_t units = round_up(problem.width, kChunk), element = size_of(problem.dtype);
+  const size_t rows = std::min(groups * round_up(std::max(problem.batch, 1), kResidentRows), kMostRows);
+  const size_t splits = std::clamp<size_t>(units / 128, 1, 8);
+  const size_t row = units * (splits * gates * element + (problem.sent_planes() + 1 + carry_planes(problem)) *
+                                                             size_of(real_of(problem.dtype)));
+  const size_t mail = problem.backward * std::min(rows * units * units * element / 8, kMostMail);
+  const size_t packed = round_up(problem.received_planes() * units, kPanel) *
+                        problem.sent_planes() * units * 2;
+  return rows * (row + 2 * kCounterBytes) + mail + std::min(groups, kMostGroups) * (packed + packed / 8);
+}
+
+}  // namespace haste::cuda

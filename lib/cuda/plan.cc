@@ -1,0 +1,172 @@
+#include "cuda/plan.h"
+
+#include <algorithm>
+#include <climits>
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <stdexcept>
+
+namespace haste::cuda {
+namespace {
+
+bool needs_plain(const Problem& problem, const Limits& limits) {
+  return limits.register_chunks == 0 || problem.dtype == DType::kFloat64 ||
+         (problem.dtype == DType::kFloat32 && problem.exact);
+}
+
+class Search {
+ public:
+  Search(const Problem& problem, const Limits& limits)
+      : problem_(problem), limits_(limits), workspace_(workspace_bytes(problem)) {}
+
+  std::vector<Plan> run() && {
+    if (!problem_.cell.dense) {
+      elementwise();
+    } else if (needs_plain(problem_, limits_) || limits_.family == int(Family::kPlain)) {
+      streamed(Family::kPlain, kPlainRowBytes / size_of(real_of(problem_.dtype)));
+    } else {
+      resident();
+      streamed(Family::kStreamed, kStreamedRows);
+    }
+    return std::move(found_);
+  }
+
+ private:
+  void elementwise() {
+    Plan plan{};
+    plan.family = Family::kElementwise, plan.lanes = kNarrowLanes;
+    plan.team = plan.tiles = plan.rows = plan.splits = 1;
+    plan.tasks = ceil_div(problem_.sequences() * problem_.width / plan.lanes, kElementwiseThreads);
+    plan.teams = std::min<int64_t>(plan.tasks, INT_MAX);
+    lay_out(problem_, limits_, plan);
+    found_.push_back(plan);
+  }
+
+  void resident() {
+    const int slabs = ceil_div(problem_.width, kSlab);
+    for (int team = 1; team <= std::min(slabs, limits_.multiprocessors); ++team) {
+      if (ceil_div(slabs, ceil_div(slabs, team)) != team) continue;  // a block would be empty
+      if (team == 1) {
+        resident(Family::kBlock, team, limits_.multiprocessors);
+        continue;
+      }
+      const int fit = limits_.multiprocessors / team;
+      if (team <= limits_.largest_cluster) {
+        resident(Family::kCluster, team, std::min(fit, limits_.clusters[team]));
+      }
+      resident(Family::kGrid, team, fit);
+    }
+  }
+
+  void resident(Family family, int team, int fit) {
+    for (int lanes = kNarrowLanes; lanes <= (problem_.cell.norms ? kNarrowLanes : 4); lanes *= 2) {
+      for (int splits = 1; splits <= kMultipliers; splits *= 2) {
+        for (int tiles = 1; tiles <= kResidentTiles; ++tiles) {
+          for (int rows = 1; rows <= kResidentRows; ++rows) {
+            consider(family, team, tiles, rows, lanes, splits, fit);
+          }
+        }
+      }
+    }
+  }
+
+  void streamed(Family family, int most_rows) {
+    constexpr int kMostSplits = 64;
+    const int lanes = streamed_lanes(size_of(problem_.dtype), problem_.backward, problem_.cell.norms);
+    const int units = round_up(problem_.width, kSlab);
+    const int panels = ceil_div(problem_.received_planes() * units, kPanel);
+    const int chunks = ceil_div(problem_.sent_planes() * units, kChunk);
+    for (int splits = 1; splits <= std::min(chunks, kMostSplits); ++splits) {
+      if (ceil_div(chunks, ceil_div(chunks, splits)) != splits) continue;
+      const int jobs = panels * splits, team = ceil_div(jobs, ceil_div(jobs, limits_.multiprocessors));
+      for (int tiles = 1; tiles <= kStreamedTiles; ++tiles) {
+        for (int rows = kResidentRows; rows <= most_rows; rows += kResidentRows) {
+          consider(family, team, tiles, rows, lanes, splits, limits_.multiprocessors / team);
+        }
+      }
+    }
+  }
+
+  // `fit` teams can be on the GPU at once.
+  void consider(Family family, int team, int tiles, int rows, int lanes, int splits, int fit) {
+    const auto allows = [](int fixed, int value) { return fixed < 0 || fixed == value; };
+    if (fit < 1 || !allows(limits_.family, int(family)) || !allows(limits_.team, team) ||
+        !allows(limits_.tiles, tiles) || !allows(limits_.rows, rows) ||
+        !allows(limits_.lanes, lanes) || !allows(limits_.splits, splits)) {
+      return;
+    }
+    Plan plan{family, team, tiles, rows, lanes, splits, 0, 0, 0, {}};
+    const int batch = std::max(problem_.batch, 1), grain = plan.resident() ? 1 : kResidentRows;
+    const int per_group = ceil_div(batch, tiles * rows);
+    const bool oversized = per_group * int64_t{tiles} * (rows - grain) >= batch ||
+                           per_group * int64_t{tiles - 1} * rows >= batch;
+    if (oversized && limits_.rows < 0 && limits_.tiles < 0) return;
+    plan.tasks = int64_t{std::max(problem_.groups, 1)} * per_group;
+    plan.teams = std::min<int64_t>(plan.tasks, plan.cooperative() ? fit : INT_MAX / team);
+    lay_out(problem_, limits_, plan);
+    while (plan.layout.workspace_bytes > workspace_ && plan.teams > 1) {
+      plan.teams /= 2;
+      lay_out(problem_, limits_, plan);
+    }
+    const Layout& layout = plan.layout;
+    if (layout.workspace_bytes > workspace_ || layout.shared_bytes > limits_.shared_bytes ||
+        layout.tile_threads * tiles > kRoleThreads) {
+      return;
+    }
+    plan.microseconds = estimate_microseconds(problem_, plan, std::min(fit, plan.teams));
+    found_.push_back(plan);
+  }
+
+  const Problem& problem_;
+  const Limits& limits_;
+  size_t workspace_;
+  std::vector<Plan> found_;
+};
+
+Plan fastest_plan(const Problem& problem, const Limits& limits) {
+  const std::vector<Plan> plans = candidate_plans(problem, limits);
+  if (plans.empty()) throw std::invalid_argument("no kernel fits this problem within the GPU's limits");
+  return *std::min_element(plans.begin(), plans.end(), [](const Plan& a, const Plan& b) {
+    return a.microseconds < b.microseconds;
+  });
+}
+
+}  // namespace
+
+std::vector<Plan> candidate_plans(const Problem& problem, const Limits& limits) {
+  if (limits.multiprocessors < 1) return {};
+  return Search(problem, limits).run();
+}
+
+// The search takes longer than a small kernel does, so its results are remembered.
+Plan make_plan(const Problem& problem, const Limits& limits) {
+  constexpr size_t kRemembered = 1 << 12, kSizes = 8;
+  using Key = std::array<int, kSizes + sizeof(Limits) / sizeof(int)>;
+  static std::mutex mutex;
+  static std::map<Key, Plan> plans;
+  Key key{problem.cell.index, int(problem.dtype), problem.backward, problem.exact,
+          problem.groups,     problem.batch,      problem.steps,    problem.hidden};
+  std::memcpy(&key[kSizes], &limits, sizeof(Limits));
+  const std::lock_guard lock(mutex);
+  if (const auto known = plans.find(key); known != plans.end()) return known->second;
+  if (plans.size() == kRemembered) plans.clear();
+  return plans.emplace(key, fastest_plan(problem, limits)).first->second;
+}
+
+std::string describe(const Problem& problem, const Plan& plan) {
+  const auto text = [](int64_t number) { return std::to_string(number); };
+  const std::string name = std::string(kFamilyNames[int(plan.family)]) + " kernel";
+  if (plan.family == Family::kElementwise) return name + ", as the cell has no recurrent matrix";
+  const Layout& layout = plan.layout;
+  const std::string held = text(100 * layout.held / layout.chunks) + "% of R ";
+  const std::string why =
+      plan.resident() ? "R fits on the chip, with " + held + "in registers"
+      : plan.family == Family::kStreamed ? held + "stays in shared memory"
+      : problem.exact || problem.dtype == DType::kFloat64 ? "tensor cores lack this precision"
+                                                          : "this GPU has no tensor core kernels";
+  return name + ": " + text(plan.tasks) + " team(s) of " + text(plan.team) + " block(s), each with " +
+         text(plan.tiles) + " tile(s) of " + text(plan.rows) + " sequence(s); " + why;
+}
+
+}  // namespace haste::cuda

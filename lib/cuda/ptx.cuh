@@ -1,0 +1,196 @@
+// Named wrappers of PTX instructions. Those that an architecture lacks trap there: the planner
+// never picks a kernel that would reach them.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <cstdint>
+#include <type_traits>
+
+#define HASTE_DEVICE __device__ __forceinline__
+
+#if __CUDA_ARCH__ >= 900
+#define HASTE_SM90(...) asm volatile(__VA_ARGS__)
+#else
+#define HASTE_SM90(...) __trap()
+#endif
+
+namespace haste::cuda {
+
+#if defined(__CUDA_ARCH_FEAT_SM90_ALL)
+constexpr bool kMovesRegisters = true;
+constexpr int kRegisterChunks = 8;
+#else
+constexpr bool kMovesRegisters = false;
+constexpr int kRegisterChunks = 5;
+#endif
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+constexpr bool kHasTensorKernels = false;
+#else
+constexpr bool kHasTensorKernels = true;
+#endif
+
+HASTE_DEVICE char* shared_memory() {
+  extern __shared__ __align__(128) char bytes[];
+  return bytes;
+}
+
+HASTE_DEVICE uint32_t shared_address(const void* pointer) {
+  return __cvta_generic_to_shared(pointer);
+}
+
+// Loops keep addresses in shared memory as 32-bit numbers.
+template <class E = char>
+HASTE_DEVICE E* shared(uint32_t address) {
+  return static_cast<E*>(__cvta_shared_to_generic(address));
+}
+
+// One store, where the compiler would make four that conflict in their banks.
+HASTE_DEVICE void store_shared(uint32_t address, uint4 value) {
+  asm volatile("st.shared.v4.b32 [%0], {%1,%2,%3,%4};" ::"r"(address), "r"(value.x), "r"(value.y),
+               "r"(value.z), "r"(value.w)
+               : "memory");
+}
+
+// Hides how a value was found, so that the compiler keeps it in a register rather than finding it
+// again in a loop. The whole warp calls this.
+template <class Word>
+HASTE_DEVICE Word pinned(Word value) {
+  return __shfl_xor_sync(~0u, value, 0);
+}
+
+// The same for a value that all lanes share, which the compiler then knows.
+template <class Word>
+HASTE_DEVICE Word uniform(Word value) {
+  return __shfl_sync(~0u, value, 0);
+}
+
+HASTE_DEVICE int warp_index() { return uniform(threadIdx.x / 32); }
+HASTE_DEVICE int lane_index() { return threadIdx.x % 32; }
+
+// A named barrier of `threads` threads, some of which may only arrive.
+struct Barrier {
+  int name, threads;
+  HASTE_DEVICE void sync() const {
+    asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory");
+  }
+  HASTE_DEVICE void arrive() const {
+    asm volatile("bar.arrive %0, %1;" ::"r"(name), "r"(threads) : "memory");
+  }
+};
+
+template <int kRegisters>
+HASTE_DEVICE void raise_registers() {
+  if constexpr (kMovesRegisters) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
+template <int kRegisters>
+HASTE_DEVICE void lower_registers() {
+  if constexpr (kMovesRegisters) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
+HASTE_DEVICE float approximate_tanh(float x) {
+  asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+// sums += a (16 x 16) * b (16 x 8), with operands of type Half.
+template <class Half>
+HASTE_DEVICE void mma(float (&sums)[4], uint4 a, uint2 b) {
+#define HASTE_MMA(type)                                                               \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                          \
+      ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"                    \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                    \
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y))
+  if constexpr (std::is_same_v<Half, __half>) {
+    HASTE_MMA("f16");
+  } else {
+    HASTE_MMA("bf16");
+  }
+#undef HASTE_MMA
+}
+
+// Starts a copy from global to shared memory. Before sm_80 it is done at once.
+template <int kBytes>
+HASTE_DEVICE void copy_async(void* to, const void* from) {
+  if constexpr (!kHasTensorKernels) {
+    using Word = std::conditional_t<kBytes == 4, uint32_t, std::conditional_t<kBytes == 8, uint2, uint4>>;
+    *static_cast<Word*>(to) = *static_cast<const Word*>(from);
+  } else if constexpr (kBytes == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(shared_address(to)), "l"(from),
+                 "n"(kBytes)
+                 : "memory");
+  }
+}
+
+HASTE_DEVICE void commit_copies() {
+  if constexpr (kHasTensorKernels) asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+// Waits for all but the last kPending commits of this thread.
+template <int kPending>
+HASTE_DEVICE void await_copies() {
+  if constexpr (kHasTensorKernels) asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
+HASTE_DEVICE void prefetch_to_l2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+// A counter in global memory. Whoever awaits a value sees what was written before it was reached.
+HASTE_DEVICE void release_counter(uint32_t* counter) {
+  asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(counter) : "memory");
+}
+
+HASTE_DEVICE void await_counter(const uint32_t* counter, uint32_t target) {
+  uint32_t value;
+  do {
+    asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(value) : "l"(counter) : "memory");
+  } while (int32_t(value - target) < 0);  // right when the counter wraps, too
+}
+
+HASTE_DEVICE void cluster_sync() {
+  HASTE_SM90("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
+
+// An mbarrier that counts the bytes which the blocks of a cluster send to this one.
+struct Mailbox {
+  uint32_t address;
+
+  HASTE_DEVICE void initialize() const {
+    HASTE_SM90("mbarrier.init.shared::cta.b64 [%0], 1; fence.mbarrier_init.release.cluster;" ::"r"(address)
+               : "memory");
+  }
+
+  HASTE_DEVICE void expect(int bytes) const {
+    HASTE_SM90("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)
+               : "memory");
+  }
+
+  // Waits for delivery number `round`, counted from 0.
+  HASTE_DEVICE void await(int round) const {
+    HASTE_SM90(
+        "{.reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;"
+        " @!done bra again;}" ::"r"(address),
+        "r"(round & 1)
+        : "memory");
+  }
+
+  // Writes to address `to` of block `rank`, and counts the bytes on this mailbox's twin there.
+  HASTE_DEVICE void send(int rank, uint32_t to, uint4 value) const {
+    HASTE_SM90(
+        "{.reg .b32 slot, box; mapa.shared::cluster.u32 slot, %0, %2;"
+        " mapa.shared::cluster.u32 box, %1, %2;"
+        " st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32"
+        " [slot], {%3,%4,%5,%6}, [box];}" ::"r"(to),
+        "r"(address), "r"(rank), "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w)
+        : "memory");
+  }
+};
+
+}  // namespace haste::cuda

@@ -1,0 +1,57 @@
+// What the multipliers and the pointwise threads of a resident block share for one tile.
+//
+// Exchange n takes an operand from the pointwise threads to the multipliers, and the product back.
+// One of the two crosses between blocks: forward all-gathers the operand, and backward scatters
+// partial sums of the product. Inside a block, named barriers hand data over. In a cluster it is
+// sent to mailboxes. In a grid it is left in L2, and the pointwise threads fetch it.
+//
+// One warp's instructions between two barriers are what a step waits for, so both sides work out
+// their addresses before their loops.
+#pragma once
+
+#include "cuda/product.cuh"
+#include "cuda/team.cuh"
+
+namespace haste::cuda {
+
+template <class T, bool kBackward>
+struct ResidentTile {
+  // Partial sums that may leave the block travel in the layer's dtype.
+  using Wire = std::conditional_t<kBackward, T, float>;
+
+  const Team& team;
+  const Layout& at;
+  int index;
+  uint32_t memory;  // shared
+
+  HASTE_DEVICE ResidentTile(const Team& team, int index)
+      : team(team), at(team.plan.layout), index(index),
+        memory(shared_address(shared_memory()) + index * at.tile_bytes) {}
+
+  HASTE_DEVICE bool in(Family family) const { return team.plan.family == family; }
+
+  HASTE_DEVICE Barrier operand_barrier() const { return {1 + index, kRoleThreads + at.tile_threads}; }
+  HASTE_DEVICE Barrier product_barrier() const {
+    return {1 + kResidentTiles + index, kRoleThreads + at.tile_threads};
+  }
+  HASTE_DEVICE Barrier party_barrier() const { return {1 + 2 * kResidentTiles + index, at.tile_threads}; }
+
+  // Mailboxes 0 and 1 serve exchanges in turn. The next serve one norm each.
+  static constexpr int kMailboxes = 2 + kMaxNorms;
+  HASTE_DEVICE Mailbox mailbox(int which) const { return {memory + 8 * which}; }
+
+  // A grid's meetings, which are its exchanges and its norms, use two halves of its mail in turn.
+  HASTE_DEVICE char* mail(int meeting) const {
+    return displace(static_cast<char*>(team.call.workspace) + at.tiles_at,
+                    (team.index * team.plan.tiles + index) * 2 + (meeting & 1), at.mail_bytes);
+  }
+
+  // Where one source's sum is. 16-bit sums interleave two rows, to fill a vector.
+  HASTE_DEVICE int product_offset(int row, unsigned output) const {
+    const int pair = row / 2 * at.pair_bytes;
+    if constexpr (sizeof(Wire) == 2) return pair + output / 4 * 16 + row % 2 * 8 + output % 4 * 2;
+    return pair + row % 2 * (at.pair_bytes / 2) + output * 4;
+  }
+};
+
+}  // namespace haste::cuda

@@ -1,0 +1,36 @@
+#include <algorithm>
+
+#include "cells/registry.h"
+#include "core/check.h"
+#include "cuda/kernels.h"
+#include "cuda/run.h"
+
+namespace haste::cuda {
+
+void run(const Call& call, const Plan& plan, cudaStream_t stream) {
+  if (call.sequences() == 0) return;
+  expect_workspace(call, plan.layout.workspace_bytes);
+  const void* kernel = nullptr;
+  with_cell(call.cell, [&](auto cell) { kernel = find_kernel<decltype(cell)>(call, plan); });
+  allow_large_launches(kernel, current_limits());
+
+  // Both attributes start a team's blocks together, so no block waits for one that cannot start.
+  cudaLaunchAttribute together{cudaLaunchAttributeCooperative};
+  together.val.cooperative = plan.cooperative();
+  if (plan.family == Family::kCluster) {
+    together.id = cudaLaunchAttributeClusterDimension;
+    together.val.clusterDim = {unsigned(plan.team), 1, 1};
+  }
+  const int threads = plan.family == Family::kElementwise ? kElementwiseThreads : kBlockThreads;
+  for (int64_t first = 0; first < plan.tasks; first += plan.teams) {
+    if (plan.cooperative()) {
+      check(cudaMemsetAsync(call.workspace, 0, plan.layout.zeroed_bytes, stream), "clear the counters");
+    }
+    const unsigned blocks = std::min<int64_t>(plan.teams, plan.tasks - first) * plan.team;
+    const cudaLaunchConfig_t launch{dim3(blocks), dim3(threads), size_t(plan.layout.shared_bytes), stream, &together, 1};
+    const void* arguments[] = {&call, &plan, &first};
+    check(cudaLaunchKernelExC(&launch, kernel, const_cast<void**>(arguments)), "launch the kernel");
+  }
+}
+
+}  // namespace haste::cuda

@@ -1,0 +1,47 @@
+// A pass with random data in host memory, for programs that drive the back ends directly.
+#pragma once
+
+#include <map>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "core/problem.h"
+
+namespace haste::testing {
+
+constexpr const char* kDTypeNames[] = {"bfloat16", "float16", "float32", "float64"};
+
+using Random = std::mt19937_64;
+
+// Which optional buffers a call has.
+struct Options {
+  bool carry = true, history = false, reverse = false, saves = true;
+};
+
+struct Array {
+  size_t member;  // where its pointer is in a Buffers
+  DType dtype;
+  bool output;
+  std::vector<char> bytes;
+
+  void*& pointer(Buffers& buffers) const;
+  std::vector<double> values() const;
+};
+
+struct Fixture {
+  Problem problem;
+  std::map<std::string, Array> arrays;  // outputs start as NaN
+
+  // A backward pass reads random residuals, unless it is then given a forward pass's.
+  Fixture(const Problem& problem, const Options& options, Random& random);
+  void follow(const Fixture& forward);
+
+  // A call over this fixture's memory, without a workspace.
+  Call call();
+};
+
+Problem make_problem(const std::string& cell, DType dtype, int groups, int batch, int steps, int hidden);
+std::string summary(const Problem& problem);
+
+}  // namespace haste::testing
