@@ -96,6 +96,8 @@ def _backward_rule(settings: Settings, kept: tuple[Inputs, Buffers], cotangents:
     if weights.recurrent is not None:
         product = functools.partial(jnp.matmul, previous, precision=settings.precision)
         of_product = results.get("product_gradient", results["projected"])
+        # Without the barrier XLA merges this matmul with W's, and transposes all their operands.
+        of_product = jax.lax.optimization_barrier(of_product)
         (of_recurrent,) = jax.vjp(product, weights.recurrent)[1](of_product)
     per_sequence = results["vector_gradients"]
     of_vectors = jnp.split(per_sequence.sum(range(per_sequence.ndim - 1)), len(weights.vectors))

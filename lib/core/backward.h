@@ -21,9 +21,9 @@ struct Backward : PassBase<Cell, T, X, true> {
     X sent[Cell::kGates], projected[Cell::kGates];
   };
 
-  static HASTE_INLINE const T* input(const Call& call, const Place& place, Position at, int j) {
-    if (j < Cell::kSaved) return Base::template plane<T, Cell::kSaved>(call, call.saved, place, at, j);
-    return Base::template plane<T>(call, j == Cell::kSaved ? call.output : call.previous, place, at);
+  static HASTE_INLINE const T* input(const typename Base::Constants& fixed, Position at, int j) {
+    if (j < Cell::kSaved) return fixed.template plane<Cell::kSaved>(fixed.saved, at, j);
+    return fixed.plane(j == Cell::kSaved ? fixed.output : fixed.previous, at);
   }
 
   static HASTE_INLINE Carry begin(const Call& call, const Place& place) {
@@ -41,23 +41,21 @@ struct Backward : PassBase<Cell, T, X, true> {
 
   template <class Row>
   static HASTE_INLINE Outputs advance(const Step<Backward>& step, Row& row, Carry& carry) {
-    const Call& call = step.call;
+    const auto& fixed = step.fixed;
     const auto& control = step.in.control;
     const X* planes = step.in.planes;
     X fresh[Cell::kStates], held[Cell::kStates], vectors[Cell::kVectors];
     HASTE_UNROLL
     for (int s = 0; s < Cell::kStates; ++s) {
       X all = carry.state[s];
-      if (call.history[s]) {
-        all = all + X::load(Base::template plane<Real>(call, call.history[s], step.place, step.at));
-      }
+      if (fixed.has_history[s]) all = all + X::load(fixed.plane(fixed.history[s], step.at));
       if (s == 0) all = all + select(control.active(), planes[Cell::kSaved], X(0)) + step.received[0];
-      const Real blend = call.template blend<Real>(s);
+      const Real blend = fixed.blends[s];
       fresh[s] = select(control.updates(s), X(1 - blend) * all, X(0));
-      held[s] = select(control.updates(s), X(blend) * all, all);
+      held[s] = select(control.updates(s), blend != 0 ? X(blend) * all : X(0), all);
     }
     Outputs out;
-    Cell::backward(row, step.fixed.vectors, planes, planes[kInputs - 1], fresh, out.projected,
+    Cell::backward(row, fixed.vectors, planes, planes[kInputs - 1], fresh, out.projected,
                    out.sent, vectors);
     HASTE_UNROLL
     for (int j = 0; j < Cell::kVectors; ++j) carry.vectors[j] = carry.vectors[j] + vectors[j];
@@ -71,13 +69,12 @@ struct Backward : PassBase<Cell, T, X, true> {
   }
 
   static HASTE_INLINE void store(const Step<Backward>& step, const Carry&, const Outputs& out) {
-    const auto gate = [&](void* buffer, int j) {
-      return Base::template plane<T, Cell::kGates>(step.call, buffer, step.place, step.at, j);
-    };
+    const auto& fixed = step.fixed;
+    const auto gate = [&](T* buffer, int j) { return fixed.template plane<Cell::kGates>(buffer, step.at, j); };
     HASTE_UNROLL
     for (int j = 0; j < Cell::kGates; ++j) {
-      out.projected[j].store(gate(step.call.projected, j));
-      if constexpr (Cell::kSplitsGradient) out.sent[j].store(gate(step.call.product_gradient, j));
+      out.projected[j].store(gate(fixed.projected, j));
+      if constexpr (Cell::kSplitsGradient) out.sent[j].store(gate(fixed.product_gradient, j));
     }
   }
 
@@ -87,7 +84,7 @@ struct Backward : PassBase<Cell, T, X, true> {
     Base::store_states(call, place, carry.state);
     HASTE_UNROLL
     for (int j = 0; j < Cell::kVectors; ++j) {
-      carry.vectors[j].store(Base::template plane<Real, Cell::kVectors>(call, call.vector_gradients,
+      carry.vectors[j].store(Base::template real_plane<Cell::kVectors>(call, call.vector_gradients,
                                                                         place, place.sequence, j));
     }
   }

@@ -19,8 +19,8 @@ struct Forward : PassBase<Cell, T, X, false> {
     X sent[1], previous, saved[Cell::kSaved];
   };
 
-  static HASTE_INLINE const T* input(const Call& call, const Place& place, Position at, int j) {
-    return Base::template plane<T, Cell::kGates>(call, call.projected, place, at, j);
+  static HASTE_INLINE const T* input(const typename Base::Constants& fixed, Position at, int j) {
+    return fixed.template plane<Cell::kGates>(fixed.projected, at, j);
   }
 
   static HASTE_INLINE Carry begin(const Call& call, const Place& place) {
@@ -47,7 +47,7 @@ struct Forward : PassBase<Cell, T, X, false> {
     Cell::forward(row, step.in.planes, product, step.fixed.vectors, fresh, out.saved);
     HASTE_UNROLL
     for (int s = 0; s < Cell::kStates; ++s) {
-      const Real blend = step.call.template blend<Real>(s);
+      const Real blend = step.fixed.blends[s];
       if (blend != 0) fresh[s] = X(blend) * old[s] + X(1 - blend) * fresh[s];
       carry.state[s] = select(control.updates(s), fresh[s], old[s]);
     }
@@ -58,27 +58,24 @@ struct Forward : PassBase<Cell, T, X, false> {
   // What is saved for an inactive unit is zero, so that backward finds nothing but finite values.
   static HASTE_INLINE void store(const Step<Forward>& step, const Carry& carry,
                                  const Outputs& out) {
-    const Call& call = step.call;
+    const auto& fixed = step.fixed;
     const auto active = [&](X value) { return select(step.in.control.active(), value, X(0)); };
-    active(carry.state[0]).store(Base::template plane<T>(call, call.output, step.place, step.at));
-    if (call.history[0]) {
-      HASTE_UNROLL
-      for (int s = 0; s < Cell::kStates; ++s) {
-        carry.state[s].store(Base::template plane<Real>(call, call.history[s], step.place, step.at));
-      }
+    active(carry.state[0]).store(fixed.plane(fixed.output, step.at));
+    HASTE_UNROLL
+    for (int s = 0; s < Cell::kStates; ++s) {
+      if (fixed.has_history[s]) carry.state[s].store(fixed.plane(fixed.history[s], step.at));
     }
-    if (!call.saved) return;
-    active(out.previous).store(Base::template plane<T>(call, call.previous, step.place, step.at));
+    if (!fixed.saves) return;
+    active(out.previous).store(fixed.plane(fixed.previous, step.at));
     HASTE_UNROLL
     for (int j = 0; j < Cell::kSaved; ++j) {
-      active(out.saved[j])
-          .store(Base::template plane<T, Cell::kSaved>(call, call.saved, step.place, step.at, j));
+      active(out.saved[j]).store(fixed.template plane<Cell::kSaved>(fixed.saved, step.at, j));
     }
-    if (Cell::kNorms > 0 && step.place.unit == 0) {
+    if (Cell::kNorms > 0 && fixed.starts_row) {
       HASTE_UNROLL
       for (int n = 0; n < kMaxNorms; ++n) {
         const bool used = n < Cell::kNorms && !(step.in.control.flags & kPadding);
-        Base::scales(call, step.at)[n] = used ? step.known[n].second : 0;
+        fixed.scales_at(step.at)[n] = used ? step.known[n].second : 0;
       }
     }
   }

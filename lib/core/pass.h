@@ -54,11 +54,28 @@ struct PassBase : RowMaths<kBackward_, X_> {
   using Flags = std::conditional_t<(X::kLanes > 4), uint64_t, uint32_t>;
   static constexpr Flags kEveryLane = Flags(-1) / 0xff;
 
-  // What stays the same over a sequence.
+  // What stays the same over a sequence. A back end may replace options with constants.
   struct Constants {
     X vectors[Cell::kVectors];
     int lanes = 0;                       // how many lanes are units of the layer
     Flags idle = kEveryLane * kPadding;  // the other lanes count as padding
+    bool relu, saves, has_history[Cell::kStates], starts_row;
+    Real blends[Cell::kStates];
+
+    // The units' addresses at position 0 of the step buffers.
+    uint32_t width, control_width;
+    T *projected, *output, *saved, *previous, *product_gradient;
+    Real *history[Cell::kStates], *scales;
+    const uint8_t* control;
+
+    // Plane j of position `at`, in a buffer of [..., kPlanes, W].
+    template <int kPlanes = 1, class E>
+    HASTE_INLINE E* plane(E* first, Position at, int j = 0) const {
+      first = displace(first, at, width * (kPlanes * sizeof(E)));
+      return j == 0 ? first : displace(first, width, j * sizeof(E));
+    }
+    HASTE_INLINE Real* scales_at(Position at) const { return displace(scales, at, kMaxNorms * sizeof(Real)); }
+    HASTE_INLINE const uint8_t* control_at(Position at) const { return displace(control, at, control_width); }
   };
 
   struct Control {
@@ -68,11 +85,29 @@ struct PassBase : RowMaths<kBackward_, X_> {
     HASTE_INLINE Mask updates(int state) const { return X::clear(flags, kPadding | kKeepH << state); }
   };
 
-  static HASTE_INLINE Constants constants(const Call& call, const Place& place) {
-    Constants fixed;
+  // A place that is not `live` reads nothing and has no lanes.
+  static HASTE_INLINE Constants constants(const Call& call, const Place& place, bool live = true) {
+    Constants fixed{};
+    const auto at_unit = [&](void* buffer, auto element) {
+      return displace(static_cast<decltype(element)*>(buffer), place.unit, sizeof(element));
+    };
+    fixed.relu = call.relu, fixed.saves = call.saved, fixed.starts_row = place.unit == 0;
+    fixed.width = call.width, fixed.control_width = call.control_width;
+    fixed.projected = at_unit(call.projected, T{}), fixed.output = at_unit(call.output, T{});
+    fixed.saved = at_unit(call.saved, T{}), fixed.previous = at_unit(call.previous, T{});
+    fixed.product_gradient = at_unit(call.product_gradient, T{});
+    fixed.scales = static_cast<Real*>(call.scales);
+    fixed.control = displace(static_cast<const uint8_t*>(call.control), place.unit,
+                             call.control_width > kNarrowControl);
+    HASTE_UNROLL
+    for (int s = 0; s < Cell::kStates; ++s) {
+      fixed.has_history[s] = call.history[s], fixed.history[s] = at_unit(call.history[s], Real{});
+      fixed.blends[s] = call.template blend<Real>(s);
+    }
+    if (!live) return fixed;
     HASTE_UNROLL
     for (int j = 0; j < Cell::kVectors; ++j) {
-      fixed.vectors[j] = X::load(plane<Real, Cell::kVectors>(call, call.vectors, place, place.group, j));
+      fixed.vectors[j] = X::load(real_plane<Cell::kVectors>(call, call.vectors, place, place.group, j));
     }
     const int left = call.hidden - place.unit;
     fixed.lanes = left < 0 ? 0 : smaller(left, X::kLanes);
@@ -80,31 +115,18 @@ struct PassBase : RowMaths<kBackward_, X_> {
     return fixed;
   }
 
-  // Where the control bytes of step `at` are. Only for a call that has them.
-  static HASTE_INLINE const uint8_t* control_bytes(const Call& call, const Place& place, Position at) {
-    const int offset = call.control_width > kNarrowControl ? place.unit : 0;
-    return displace(static_cast<const uint8_t*>(call.control) + offset, at, call.control_width);
-  }
-
-  static HASTE_INLINE Real* scales(const Call& call, Position at) {
-    return displace(static_cast<Real*>(call.scales), at, kMaxNorms * sizeof(Real));
-  }
-
  protected:
-  // The place's units in plane j of entry `at` of a buffer of [..., kPlanes, W].
-  template <class E, int kPlanes = 1>
-  static HASTE_INLINE E* plane(const Call& call, void* buffer, const Place& place, Position at,
-                               int j = 0) {
-    E* first = displace(static_cast<E*>(buffer), place.unit, sizeof(E));
-    first = displace(first, at, call.width * (kPlanes * sizeof(E)));
-    return j == 0 ? first : displace(first, call.width, j * sizeof(E));
+  // The place's units in plane j of entry `index` of a sequence or group buffer.
+  template <int kPlanes = 1>
+  static HASTE_INLINE Real* real_plane(const Call& call, void* buffer, const Place& place, int index, int j = 0) {
+    return static_cast<Real*>(buffer) + (int64_t{index} * kPlanes + j) * call.width + place.unit;
   }
 
   static HASTE_INLINE void load_states(const Call& call, const Place& place, X* state) {
     HASTE_UNROLL
     for (int s = 0; s < Cell::kStates; ++s) {
       state[s] = call.carry_in[s]
-                     ? X::load(plane<Real>(call, call.carry_in[s], place, place.sequence))
+                     ? X::load(real_plane(call, call.carry_in[s], place, place.sequence))
                      : X(0);
     }
   }
@@ -112,7 +134,7 @@ struct PassBase : RowMaths<kBackward_, X_> {
   static HASTE_INLINE void store_states(const Call& call, const Place& place, const X* state) {
     HASTE_UNROLL
     for (int s = 0; s < Cell::kStates; ++s) {
-      state[s].store(plane<Real>(call, call.carry_out[s], place, place.sequence));
+      state[s].store(real_plane(call, call.carry_out[s], place, place.sequence));
     }
   }
 
@@ -128,23 +150,20 @@ struct StepInputs {
 };
 
 template <class Pass>
-HASTE_INLINE StepInputs<Pass> load_inputs(const Call& call, const typename Pass::Constants& fixed,
-                                          const Place& place, Position at) {
+HASTE_INLINE StepInputs<Pass> load_inputs(const typename Pass::Constants& fixed, Position at) {
   StepInputs<Pass> in;
   HASTE_UNROLL
-  for (int j = 0; j < Pass::kInputs; ++j) {
-    in.planes[j] = Pass::X::load(Pass::input(call, place, at, j));
-  }
+  for (int j = 0; j < Pass::kInputs; ++j) in.planes[j] = Pass::X::load(Pass::input(fixed, at, j));
   typename Pass::Flags flags = 0;
-  if (call.control_width > kNarrowControl) {
-    std::memcpy(&flags, Pass::control_bytes(call, place, at), Pass::X::kLanes);
-  } else if (call.control_width) {
-    flags = Pass::kEveryLane * *Pass::control_bytes(call, place, at);
+  if (fixed.control_width > kNarrowControl) {
+    std::memcpy(&flags, fixed.control_at(at), Pass::X::kLanes);
+  } else if (fixed.control_width) {
+    flags = Pass::kEveryLane * *fixed.control_at(at);
   }
   in.control = {flags | fixed.idle};
   if constexpr (Pass::kBackward) {
     HASTE_UNROLL
-    for (int n = 0; n < Pass::Cell::kNorms; ++n) in.scales[n] = Pass::scales(call, at)[n];
+    for (int n = 0; n < Pass::Cell::kNorms; ++n) in.scales[n] = fixed.scales_at(at)[n];
   }
   return in;
 }
@@ -156,8 +175,6 @@ struct Step {
   using Real = typename Pass::Real;
   static constexpr int kNorms = Pass::Cell::kNorms;
 
-  const Call& call;
-  const Place& place;
   Position at;
   const typename Pass::Constants& fixed;
   const StepInputs<Pass>& in;
@@ -167,14 +184,14 @@ struct Step {
   // These units' share of the statistics of stage kStage.
   template <int kStage>
   HASTE_INLINE Share<Real> share(typename Pass::Carry carry) const {
-    Row<kNorms, kStage, X> row{call.relu, fixed.lanes, known, in.scales, {}};
+    Row<kNorms, kStage, X> row{fixed.relu, fixed.lanes, known, in.scales, {}};
     Pass::advance(*this, row, carry);
     return row.share;
   }
 
   // Takes the step, once all statistics are known.
   HASTE_INLINE typename Pass::Outputs take(typename Pass::Carry& carry) const {
-    Row<kNorms, kNorms, X> row{call.relu, fixed.lanes, known, in.scales, {}};
+    Row<kNorms, kNorms, X> row{fixed.relu, fixed.lanes, known, in.scales, {}};
     return Pass::advance(*this, row, carry);
   }
 };

@@ -39,24 +39,24 @@ class Sequence {
     const auto for_each_step = [&](auto action) {
       for_each_place([&](const Place& place, Carry& carry) {
         const auto fixed = Pass::constants(call_, place);
-        const auto in = load_inputs<Pass>(call_, fixed, place, at);
+        const auto in = load_inputs<Pass>(fixed, at);
         X received[Pass::kReceived];
         receive(place, received);
-        action(Step<Pass>{call_, place, at, fixed, in, received, known}, carry);
+        action(place, Step<Pass>{at, fixed, in, received, known}, carry);
       });
     };
     static_for<Pass::Cell::kNorms>([&](auto stage) {
       Share<Real> all{};
-      for_each_step([&](const Step<Pass>& step, const Carry& carry) {
+      for_each_step([&](const Place&, const Step<Pass>& step, const Carry& carry) {
         all = Pass::merge(all, step.template share<decltype(stage)::value>(carry));
       });
       known[stage] = Pass::finish(all);
     });
-    for_each_step([&](const Step<Pass>& step, Carry& stored) {
+    for_each_step([&](const Place& place, const Step<Pass>& step, Carry& stored) {
       Carry carry = stored;
       const auto out = step.take(carry);
       stored = carry;
-      send(step.place, out.sent);
+      send(place, out.sent);
       Pass::store(step, carry, out);
     });
   }

@@ -11,8 +11,8 @@ constexpr double kCyclesPerMicrosecond = 1750;
 double resident_step(const Problem& problem, const Plan& plan) {
   const Layout& at = plan.layout;
   const bool scaled = problem.dtype == DType::kFloat32;
-  const int jobs = at.chunks / at.depth;
-  const double multiply = 60 + at.held * (scaled ? 75 : 55) + (at.chunks - at.held) * 150 + jobs * 50;
+  const int jobs = at.jobs;
+  const double multiply = 60 + at.held * (scaled ? 75 : 55) + (at.chunks() - at.held) * 150 + jobs * 50;
   const double warps = at.tile_threads / kWarp;
   const double each = 120 + 45 * plan.lanes + at.sources * (problem.backward ? 6 : 5 * problem.cell.gates);
   const double wire = problem.backward ? at.sources * round_up(plan.rows, 2) * at.units * size_of(problem.dtype)
@@ -26,8 +26,8 @@ double resident_step(const Problem& problem, const Plan& plan) {
 
 double streamed_step(const Problem& problem, const Plan& plan) {
   const Layout& at = plan.layout;
-  const double chunk = plan.family == Family::kPlain ? 800 : 120 + plan.rows * 6.5;
-  const double multiply = 1500 + at.held * chunk + (at.chunks - at.held) * std::max(chunk, 700.0);
+  const double chunk = plan.family == Family::kPlain ? 800 : 40 + plan.rows * 6.5;
+  const double multiply = 1500 + at.held * chunk + (at.chunks() - at.held) * std::max(chunk, 300.0);
   const double rounds = problem.cell.norms
       ? ceil_div(plan.rows, plan.team) * ceil_div(at.units, kRoleThreads * plan.lanes) * (1 + problem.cell.norms)
       : ceil_div(plan.rows * ceil_div(at.units, kWarp * plan.lanes), plan.team * kMultipliers);
@@ -39,7 +39,7 @@ double streamed_step(const Problem& problem, const Plan& plan) {
 
 double estimate_microseconds(const Problem& problem, const Plan& plan, int concurrent) {
   const double step = plan.resident() ? resident_step(problem, plan) : streamed_step(problem, plan);
-  const double start = 6000 + 500.0 * plan.layout.chunks;
+  const double start = 6000 + 500.0 * plan.layout.chunks();
   return ceil_div(plan.tasks, concurrent) * (start + step * problem.steps) / kCyclesPerMicrosecond;
 }
 

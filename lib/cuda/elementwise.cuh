@@ -18,12 +18,12 @@ __global__ __launch_bounds__(kElementwiseThreads) void elementwise_kernel(
     const __grid_constant__ Call call, const __grid_constant__ Plan, int64_t first_task) {
   const int64_t item = (first_task + blockIdx.x) * kElementwiseThreads + threadIdx.x;
   const int per_row = call.width / Pass::X::kLanes;
-  const int64_t sequence = item / per_row;
+  const int sequence = min(item / per_row, call.sequences() - 1);
+  const Place place{sequence / call.batch, sequence, int(item % per_row) * Pass::X::kLanes};
   const InputRing<Pass, kElementwiseAhead> ring(0, threadIdx.x / kWarp);
-  if (sequence >= call.sequences()) return;
-  const Place place{int(sequence) / call.batch, int(sequence), int(item % per_row) * Pass::X::kLanes};
+  const bool live = item / per_row == sequence;
   NoLink link;
-  walk(call, place, true, ring, link);
+  is_lean(call) ? walk<true>(call, place, live, ring, link) : walk<false>(call, place, live, ring, link);
 }
 
 }  // namespace haste::cuda

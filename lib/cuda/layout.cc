@@ -9,7 +9,7 @@
 namespace haste::cuda {
 namespace {
 
-constexpr int kSector = 32, kMailboxBytes = 32, kShareBytes = 16;
+constexpr int kSector = 32, kMailboxBytes = 32, kShareBytes = 16, kShareSpace = 256;
 constexpr size_t kAlignment = 256;
 
 int ring_bytes(const Problem& problem, const Plan& plan, int ahead, int threads) {
@@ -21,8 +21,7 @@ int ring_bytes(const Problem& problem, const Plan& plan, int ahead, int threads)
 
 int slab_bytes(const Problem& problem, const Plan& plan) {
   if (plan.family == Family::kPlain) return plan.rows * kSlab * size_of(real_of(problem.dtype));
-  const bool scaled = problem.dtype == DType::kFloat32;
-  return plan.rows * kSlab * 2 + scaled * round_up(plan.rows * int(sizeof(float)), kSector);
+  return tensor_slab_bytes(plan.rows, problem.dtype == DType::kFloat32);
 }
 
 size_t carry_planes(const Problem& problem) {
@@ -51,14 +50,15 @@ void lay_out_resident(const Problem& problem, const Limits& limits, Plan& plan) 
   const int all_units = at.units * plan.team, own_gates = at.units * problem.cell.gates;
   at.outputs = round_up(backward ? all_units : own_gates, kChunk);
   at.depth = ceil_div(ceil_div(backward ? own_gates : all_units, kChunk), plan.splits);
-  const int64_t chunks = ceil_div(at.outputs / kChunk * plan.splits, kMultipliers) * int64_t{at.depth};
+  at.jobs = ceil_div(at.outputs / kChunk * plan.splits, kMultipliers);
+  const bool lone_job = at.outputs / kChunk * plan.splits < 2 * kMultipliers;  // of some warp
+  if (lone_job) at.depth = round_up(at.depth, 2);
   at.tile_threads = round_up(plan.rows * at.units / plan.lanes, kWarp);
-  if (chunks * kChunkBytes > limits.shared_bytes + limits.register_chunks * kChunkBytes ||
-      at.tile_threads > kRoleThreads) {
+  if (at.jobs > kResidentJobs || at.depth > limits.shared_bytes / kChunkBytes || at.tile_threads > kRoleThreads) {
     at.shared_bytes = limits.shared_bytes + 1;
     return;
   }
-  at.chunks = chunks, at.held = std::min(at.chunks, limits.register_chunks);
+  at.held = std::min(at.chunks(), limits.register_chunks);
 
   // An odd number of sectors spreads a warp's stores over the banks.
   at.slab_bytes = slab_bytes(problem, plan) | local_operand * kSector;
@@ -68,7 +68,7 @@ void lay_out_resident(const Problem& problem, const Limits& limits, Plan& plan) 
   if (!(backward && plan.family == Family::kGrid)) at.pair_bytes += kSector;
   at.source_bytes = ceil_div(plan.rows, 2) * at.pair_bytes;
   at.sources = plan.splits * (backward ? plan.team : 1);
-  at.product_bytes = at.sources * at.source_bytes;
+  at.product_bytes = round_up(at.sources, source_batch(plan.family, backward)) * at.source_bytes;
   const int wire_rows = size_of(problem.dtype) == 2 ? round_up(plan.rows, 2) : plan.rows;
   at.scattered_bytes = at.sources * wire_rows * at.units * size_of(problem.dtype);
   at.share_bytes = problem.cell.norms ? all_units / kSlab * plan.rows * kShareBytes : 0;
@@ -82,9 +82,10 @@ void lay_out_resident(const Problem& problem, const Limits& limits, Plan& plan) 
   at.outbox = at.shares + problem.cell.norms * at.share_bytes;
   const int outboxes = plan.team > 1 ? 1 + problem.cell.norms : 0;  // the operand's, then each norm's
   at.tile_bytes = round_up(at.outbox + outboxes * at.plane_bytes, 128);
-  at.ring = plan.tiles * at.tile_bytes;
+  // Multipliers load two chunks of operand ahead, which after the last one are of no use.
+  at.ring = plan.tiles * at.tile_bytes + 4 * at.slab_bytes;
   at.weights = at.ring + ring_bytes(problem, plan, kResidentAhead, plan.tiles * at.tile_threads);
-  at.shared_bytes = at.weights + (at.chunks - at.held) * kMultipliers * kChunkBytes;
+  at.shared_bytes = at.weights + (at.chunks() - at.held) * kMultipliers * kChunkBytes;
 
   if (plan.family != Family::kGrid) return;
   at.mail_bytes = backward ? size_t(plan.team) * at.product_bytes : at.operand_bytes;
@@ -96,25 +97,26 @@ void lay_out_resident(const Problem& problem, const Limits& limits, Plan& plan) 
 // [split][row][outputs], and carries are [plane][row][units].
 void lay_out_streamed(const Problem& problem, const Limits& limits, Plan& plan) {
   Layout& at = plan.layout;
-  constexpr int kStepBytes = kMultipliers * kChunkBytes, kShareSpace = 512, kOverread = 256;
+  const bool plain = plan.family == Family::kPlain;
   at.units = round_up(problem.width, kSlab);
   at.outputs = round_up(problem.received_planes() * at.units, kChunk);
   at.depth = ceil_div(ceil_div(problem.sent_planes() * at.units, kChunk), plan.splits);
-  const int jobs = ceil_div(ceil_div(at.outputs, kPanel) * plan.splits, plan.team);
-  at.chunks = jobs * at.depth;
+  if (!plain) at.depth = round_up(at.depth, kStageChunks);
+  at.jobs = ceil_div(ceil_div(at.outputs, kPanel) * plan.splits, plan.team);
   at.slab_bytes = slab_bytes(problem, plan);
   at.plane_bytes = at.units / kSlab * at.slab_bytes;
-  at.operand = kShareSpace, at.operand_bytes = kChunk / kSlab * at.slab_bytes;
-  at.shared_bytes = at.weights = at.ring = at.operand + kStages * at.operand_bytes + kOverread;
+  const int chunk_bytes = kChunk / kSlab * at.slab_bytes;
+  at.shared_bytes = at.operand = kShareSpace;
   size_t packed_bytes = 0;
-  if (plan.family == Family::kStreamed) {
-    const int room = (limits.shared_bytes - at.ring) / kStepBytes;
-    at.held = at.chunks <= room ? at.chunks : std::max(room - kStages, 0);
-    if (at.held < at.chunks) at.weights += kStages * kStepBytes;
-    at.shared_bytes = at.weights + at.held * kStepBytes;
-    packed_bytes = size_t(at.chunks - at.held) * kStepBytes * plan.team;
+  if (!plain) {
+    const int stages = at.chunks() / kStageChunks;
+    at.weights = at.operand + kStages * kStageChunks * chunk_bytes;
+    const int held = std::clamp((limits.shared_bytes - at.weights) / kStageBytes, 0, stages);
+    at.held = held * kStageChunks;
+    at.shared_bytes = at.weights + held * kStageBytes;
+    packed_bytes = size_t(stages - held) * kStageBytes * plan.team;
   }
-  at.mail_bytes = round_up(size_t(plan.splits) * at.depth * at.operand_bytes, kAlignment);
+  at.mail_bytes = round_up(size_t(plan.splits) * at.depth * chunk_bytes, kAlignment);
   at.carries = size_t(plan.splits) * plan.rows * at.outputs * size_of(problem.dtype);
   at.tile_workspace =
       at.carries + carry_planes(problem) * plan.rows * at.units * size_of(real_of(problem.dtype));
@@ -139,8 +141,8 @@ size_t workspace_bytes(const Problem& problem) {
   constexpr size_t kMostRows = 512, kMostGroups = 8, kMostMail = 64 << 20;
   if (!problem.cell.dense) return kAlignment;
   const size_t groups = std::max(problem.groups, 1), gates = problem.cell.gates;
-  const size_t units = round_up(problem.width, kChunk), element = size_of(problem.dtype);
-  const size_t rows = std::min(groups * round_up(std::max(problem.batch, 1), kResidentRows), kMostRows);
+  const size_t units = round_up(problem.width, kStageChunks * kChunk), element = size_of(problem.dtype);
+  const size_t rows = std::min(groups * round_up(std::max(problem.batch, 1), kBandRows), kMostRows);
   const size_t splits = std::clamp<size_t>(units / 128, 1, 8);
   const size_t row = units * (splits * gates * element + (problem.sent_planes() + 1 + carry_planes(problem)) *
                                                              size_of(real_of(problem.dtype)));

@@ -15,6 +15,11 @@ bool needs_plain(const Problem& problem, const Limits& limits) {
          (problem.dtype == DType::kFloat32 && problem.exact);
 }
 
+// The rows of a tile are a multiple of this.
+int row_grain(Family family) {
+  return family == Family::kStreamed ? kBandRows : family == Family::kPlain ? kResidentRows : 1;
+}
+
 class Search {
  public:
   Search(const Problem& problem, const Limits& limits)
@@ -27,7 +32,8 @@ class Search {
       streamed(Family::kPlain, kPlainRowBytes / size_of(real_of(problem_.dtype)));
     } else {
       resident();
-      streamed(Family::kStreamed, kStreamedRows);
+      // Without Hopper's registers, sums of only half as many rows fit beside a stage of R.
+      streamed(Family::kStreamed, kStreamedRows / (limits_.register_chunks < 8 ? 2 : 1));
     }
     return std::move(found_);
   }
@@ -76,12 +82,12 @@ class Search {
     const int lanes = streamed_lanes(size_of(problem_.dtype), problem_.backward, problem_.cell.norms);
     const int units = round_up(problem_.width, kSlab);
     const int panels = ceil_div(problem_.received_planes() * units, kPanel);
-    const int chunks = ceil_div(problem_.sent_planes() * units, kChunk);
-    for (int splits = 1; splits <= std::min(chunks, kMostSplits); ++splits) {
-      if (ceil_div(chunks, ceil_div(chunks, splits)) != splits) continue;
-      const int jobs = panels * splits, team = ceil_div(jobs, ceil_div(jobs, limits_.multiprocessors));
+    const int pieces = ceil_div(problem_.sent_planes() * units, family == Family::kPlain ? kChunk : kStageChunks * kChunk);
+    for (int splits = 1; splits <= std::min({pieces, kMostSplits, limits_.multiprocessors}); ++splits) {
+      if (ceil_div(pieces, ceil_div(pieces, splits)) != splits) continue;
+      const int team = splits * ceil_div(panels, ceil_div(panels, limits_.multiprocessors / splits));
       for (int tiles = 1; tiles <= kStreamedTiles; ++tiles) {
-        for (int rows = kResidentRows; rows <= most_rows; rows += kResidentRows) {
+        for (int rows = row_grain(family); rows <= most_rows; rows += row_grain(family)) {
           consider(family, team, tiles, rows, lanes, splits, limits_.multiprocessors / team);
         }
       }
@@ -97,7 +103,7 @@ class Search {
       return;
     }
     Plan plan{family, team, tiles, rows, lanes, splits, 0, 0, 0, {}};
-    const int batch = std::max(problem_.batch, 1), grain = plan.resident() ? 1 : kResidentRows;
+    const int batch = std::max(problem_.batch, 1), grain = row_grain(family);
     const int per_group = ceil_div(batch, tiles * rows);
     const bool oversized = per_group * int64_t{tiles} * (rows - grain) >= batch ||
                            per_group * int64_t{tiles - 1} * rows >= batch;
@@ -159,7 +165,7 @@ std::string describe(const Problem& problem, const Plan& plan) {
   const std::string name = std::string(kFamilyNames[int(plan.family)]) + " kernel";
   if (plan.family == Family::kElementwise) return name + ", as the cell has no recurrent matrix";
   const Layout& layout = plan.layout;
-  const std::string held = text(100 * layout.held / layout.chunks) + "% of R ";
+  const std::string held = text(100 * layout.held / layout.chunks()) + "% of R ";
   const std::string why =
       plan.resident() ? "R fits on the chip, with " + held + "in registers"
       : plan.family == Family::kStreamed ? held + "stays in shared memory"

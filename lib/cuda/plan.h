@@ -16,19 +16,23 @@ namespace haste::cuda {
 constexpr int kWarp = 32;
 constexpr int kMultipliers = 8;  // warps
 constexpr int kRoleThreads = kMultipliers * kWarp, kBlockThreads = 2 * kRoleThreads;
+constexpr int kPairRegisters = 65536 / kRoleThreads;  // of one thread of each role
 constexpr int kElementwiseThreads = 64;
 
 constexpr int kSlab = 16;   // units that travel together: the depth of one tensor core product
 constexpr int kChunk = 32;  // R is held in square chunks of this side
 constexpr int kChunkBytes = kChunk * kChunk * 2;
 
-constexpr int kResidentRows = 8, kResidentTiles = 4;
+constexpr int kResidentRows = 8, kResidentTiles = 4, kResidentJobs = 4;
 constexpr int kStreamedRows = 64, kStreamedTiles = 8;
 constexpr int kPlainRowBytes = 64;  // a tile of the plain family has this many bytes per unit
 constexpr int kPanel = kMultipliers * kChunk;  // outputs of one job of a streamed block
 
-// How many steps ahead inputs are fetched, and how many chunks ahead R and the operand are.
-constexpr int kResidentAhead = 4, kElementwiseAhead = 12, kStages = 4;
+constexpr int kResidentAhead = 4, kElementwiseAhead = 12;  // steps by which inputs are fetched early
+
+// A streamed product goes by stages of a few chunks, and has a ring of several stages of operand.
+constexpr int kStageChunks = 4, kStages = 3, kBandRows = 16;
+constexpr int kStageBytes = kMultipliers * kStageChunks * kChunkBytes;  // of a block's R
 
 constexpr int kCounterBytes = 128;  // counters in global memory each have a cache line
 
@@ -37,8 +41,8 @@ struct Layout {
   int units;         // per block; streamed: per row. A multiple of kSlab.
   int outputs;       // of a block's product; streamed: of the team's. A multiple of kChunk.
   int depth;         // chunks summed by one job
-  int chunks;        // most chunks that a warp multiplies by
-  int held;          // of those, how many are in registers; streamed: in shared memory
+  int jobs;          // of the busiest warp
+  int held;          // of its chunks, how many are in registers; streamed: in shared memory
   int slab_bytes;    // of the operand
   int plane_bytes;   // of the operand: the slabs of `units`
   int tile_threads;  // resident: pointwise threads of a tile
@@ -56,6 +60,8 @@ struct Layout {
   size_t mail_bytes, carries, tile_workspace;
   // In the workspace.
   size_t zeroed_bytes, tiles_at, packed_at, workspace_bytes;
+
+  HASTE_INLINE int chunks() const { return jobs * depth; }
 };
 
 struct Plan {
@@ -92,6 +98,16 @@ void for_each_field(const Plan& plan, F&& f) {
 constexpr int kNarrowLanes = 2;
 constexpr int streamed_lanes(int element_bytes, bool backward, int norms) {
   return element_bytes == 8 || (backward && norms) ? kNarrowLanes : 4;
+}
+
+// A slab of the operand holds 16-bit values and, if it is `scaled`, then each row's scale.
+constexpr int tensor_slab_bytes(int rows, bool scaled) {
+  return rows * kSlab * 2 + scaled * round_up(rows, 8) * int(sizeof(float));
+}
+
+// A resident block adds partial sums in batches of this many, and keeps zeros for the rest of one.
+constexpr int source_batch(Family family, bool backward) {
+  return (family == Family::kCluster ? 2 : 1) * (backward ? 2 : 1);
 }
 
 // One warp's share of one step in the ring of prefetched inputs: planes, scales and control.

@@ -59,7 +59,7 @@ struct OperandSlot {
 // Writes a thread's values, given the address of the first and OperandSlot::scale. The whole warp
 // calls this, and only threads that are `present` write.
 template <class T, int kPlanes, class X>
-HASTE_DEVICE void write_operand(char* to, int scale_offset, const Layout& at, const X* values, bool present) {
+HASTE_DEVICE void write_operand(char* to, int scale_offset, int plane_bytes, const X* values, bool present) {
   Scale scale;
   if constexpr (kScaled<T>) {
     HASTE_UNROLL
@@ -67,7 +67,7 @@ HASTE_DEVICE void write_operand(char* to, int scale_offset, const Layout& at, co
     scale.share_between_lanes<kSlab / X::kLanes>();
   }
   HASTE_UNROLL
-  for (int j = 0; j < kPlanes; ++j, to += at.plane_bytes) {
+  for (int j = 0; j < kPlanes; ++j, to += plane_bytes) {
     const X value = kScaled<T> ? values[j] * X(scale.factor()) : values[j];
     if (present) value.store(reinterpret_cast<HalfOf<T>*>(to));
     if (kScaled<T> && present && scale_offset) *reinterpret_cast<float*>(to + scale_offset) = scale.inverse();
@@ -82,6 +82,11 @@ struct Chunk {
   static HASTE_DEVICE Chunk load(const char* address) {
     const auto* from = reinterpret_cast<const uint4*>(address);
     return {{{from[0], from[kWarp]}, {from[2 * kWarp], from[3 * kWarp]}}};
+  }
+
+  HASTE_DEVICE void reload(const char* address, int condition) {
+    HASTE_UNROLL
+    for (int i = 0; i < 4; ++i) load_if(a[i / 2][i % 2], address + i * kWarp * 16, condition);
   }
 
   HASTE_DEVICE void store(char* address) const {
@@ -167,8 +172,7 @@ struct Matrix {
 // A lane's part of eight rows of one chunk of the operand.
 template <class T>
 struct Fragment {
-  uint2 b[kChunkSlabs];
-  float2 scales[kChunkSlabs];
+  uint2 b[kChunkSlabs], scales[kChunkSlabs];
 
   // Where in a slab this lane's values and scales are, for the first eight rows.
   static HASTE_DEVICE int2 offsets(int rows) {
@@ -177,12 +181,14 @@ struct Fragment {
   }
 
   // Takes the shared addresses of both in a chunk's first slab.
+  template <bool kEarly = false>
   static HASTE_DEVICE Fragment load(uint32_t values, uint32_t scales, int slab_bytes) {
+    const auto read = [](uint32_t address) { return kEarly ? load_early(address) : *shared<uint2>(address); };
     Fragment fragment;
     HASTE_UNROLL
     for (int s = 0; s < kChunkSlabs; ++s) {
-      fragment.b[s] = *shared<uint2>(values + s * slab_bytes);
-      if constexpr (kScaled<T>) fragment.scales[s] = *shared<float2>(scales + s * slab_bytes);
+      fragment.b[s] = read(values + s * slab_bytes);
+      if constexpr (kScaled<T>) fragment.scales[s] = read(scales + s * slab_bytes);
     }
     return fragment;
   }
@@ -193,23 +199,25 @@ template <class T>
 struct Sums {
   float d[2][4] = {};
 
-  HASTE_DEVICE void add(const Chunk& chunk, const Fragment<T>& fragment) {
+  HASTE_DEVICE void add_slab(const Chunk& chunk, const Fragment<T>& fragment, int s) {
     HASTE_UNROLL
-    for (int s = 0; s < kChunkSlabs; ++s) {
-      HASTE_UNROLL
-      for (int i = 0; i < 2; ++i) {
-        if constexpr (kScaled<T>) {
-          float part[4] = {};
-          mma<__half>(part, chunk.a[s][i], fragment.b[s]);
-          HASTE_UNROLL
-          for (int j = 0; j < 4; ++j) {
-            d[i][j] += part[j] * (j % 2 ? fragment.scales[s].y : fragment.scales[s].x);
-          }
-        } else {
-          mma<T>(d[i], chunk.a[s][i], fragment.b[s]);
+    for (int i = 0; i < 2; ++i) {
+      if constexpr (kScaled<T>) {
+        float part[4] = {};
+        mma<__half>(part, chunk.a[s][i], fragment.b[s]);
+        HASTE_UNROLL
+        for (int j = 0; j < 4; ++j) {
+          d[i][j] += part[j] * __uint_as_float(j % 2 ? fragment.scales[s].y : fragment.scales[s].x);
         }
+      } else {
+        mma<T>(d[i], chunk.a[s][i], fragment.b[s]);
       }
     }
+  }
+
+  HASTE_DEVICE void add(const Sums& other) {
+    HASTE_UNROLL
+    for (int i = 0; i < 8; ++i) d[i / 4][i % 4] += other.d[i / 4][i % 4];
   }
 
   HASTE_DEVICE Quad<float> row(int parity, Scale scale) const {

@@ -32,6 +32,12 @@ constexpr bool kHasTensorKernels = false;
 constexpr bool kHasTensorKernels = true;
 #endif
 
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 900
+constexpr bool kHasClusters = false;
+#else
+constexpr bool kHasClusters = true;
+#endif
+
 HASTE_DEVICE char* shared_memory() {
   extern __shared__ __align__(128) char bytes[];
   return bytes;
@@ -47,24 +53,39 @@ HASTE_DEVICE E* shared(uint32_t address) {
   return static_cast<E*>(__cvta_shared_to_generic(address));
 }
 
-// One store, where the compiler would make four that conflict in their banks.
-HASTE_DEVICE void store_shared(uint32_t address, uint4 value) {
-  asm volatile("st.shared.v4.b32 [%0], {%1,%2,%3,%4};" ::"r"(address), "r"(value.x), "r"(value.y),
-               "r"(value.z), "r"(value.w)
+// Takes a condition, so that the compiler predicates the store and does not branch. It also keeps
+// the store whole, where it would make four that conflict in their banks.
+HASTE_DEVICE void store_shared(uint32_t address, uint4 value, int condition) {
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %5, 0; @p st.shared.v4.b32 [%0], {%1,%2,%3,%4};}" ::"r"(address),
+               "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w), "r"(condition)
                : "memory");
+}
+
+// Stays where it is written, where the compiler would move an early load down to its use.
+HASTE_DEVICE uint2 load_early(uint32_t address) {
+  uint2 value;
+  asm volatile("ld.volatile.shared.v2.b32 {%0,%1}, [%2];" : "=r"(value.x), "=r"(value.y) : "r"(address));
+  return value;
+}
+
+// From shared or global memory, without a branch.
+HASTE_DEVICE void load_if(uint4& value, const void* address, int condition) {
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %5, 0; @p ld.v4.b32 {%0,%1,%2,%3}, [%4];}"
+               : "+r"(value.x), "+r"(value.y), "+r"(value.z), "+r"(value.w)
+               : "l"(address), "r"(condition));
 }
 
 // Hides how a value was found, so that the compiler keeps it in a register rather than finding it
 // again in a loop. The whole warp calls this.
 template <class Word>
 HASTE_DEVICE Word pinned(Word value) {
-  return __shfl_xor_sync(~0u, value, 0);
+  return __shfl_xor_sync(~0u, value + threadIdx.y, 0);  // blocks are one-dimensional
 }
 
 // The same for a value that all lanes share, which the compiler then knows.
 template <class Word>
 HASTE_DEVICE Word uniform(Word value) {
-  return __shfl_sync(~0u, value, 0);
+  return __shfl_sync(~0u, value + threadIdx.y, 0);
 }
 
 HASTE_DEVICE int warp_index() { return uniform(threadIdx.x / 32); }
@@ -114,18 +135,21 @@ HASTE_DEVICE void mma(float (&sums)[4], uint4 a, uint2 b) {
 
 // Starts a copy from global to shared memory. Before sm_80 it is done at once.
 template <int kBytes>
-HASTE_DEVICE void copy_async(void* to, const void* from) {
+HASTE_DEVICE void copy_async(void* to, const void* from, int condition = 1) {
+#define HASTE_COPY(cache)                                                                      \
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %3, 0; @p cp.async." cache                       \
+               ".shared.global [%0], [%1], %2;}" ::"r"(shared_address(to)), "l"(from), "n"(kBytes), \
+               "r"(condition)                                                                  \
+               : "memory")
   if constexpr (!kHasTensorKernels) {
     using Word = std::conditional_t<kBytes == 4, uint32_t, std::conditional_t<kBytes == 8, uint2, uint4>>;
-    *static_cast<Word*>(to) = *static_cast<const Word*>(from);
+    if (condition) *static_cast<Word*>(to) = *static_cast<const Word*>(from);
   } else if constexpr (kBytes == 16) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from)
-                 : "memory");
+    HASTE_COPY("cg");
   } else {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(shared_address(to)), "l"(from),
-                 "n"(kBytes)
-                 : "memory");
+    HASTE_COPY("ca");
   }
+#undef HASTE_COPY
 }
 
 HASTE_DEVICE void commit_copies() {
@@ -136,10 +160,6 @@ HASTE_DEVICE void commit_copies() {
 template <int kPending>
 HASTE_DEVICE void await_copies() {
   if constexpr (kHasTensorKernels) asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
-}
-
-HASTE_DEVICE void prefetch_to_l2(const void* address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
 // A counter in global memory. Whoever awaits a value sees what was written before it was reached.
@@ -167,8 +187,9 @@ struct Mailbox {
                : "memory");
   }
 
-  HASTE_DEVICE void expect(int bytes) const {
-    HASTE_SM90("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)
+  HASTE_DEVICE void expect(int bytes, int condition) const {
+    HASTE_SM90("{.reg .pred p; setp.ne.b32 p, %2, 0;"
+               " @p mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;}" ::"r"(address), "r"(bytes), "r"(condition)
                : "memory");
   }
 

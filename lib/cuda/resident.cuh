@@ -7,17 +7,30 @@
 
 namespace haste::cuda {
 
-constexpr int kMultiplierRegisters = 168, kPointwiseRegisters = 88;
-
+// Hopper moves registers from the pointwise warps to the multipliers.
 template <class Pass>
+constexpr int kPointwiseRegisters = Pass::X::kLanes > kNarrowLanes || Pass::Cell::kNorms ? 88 : 72;
+
+template <class Pass, Family kFamily>
 HASTE_DEVICE void run_pointwise(const Team& team, int warp) {
   const Layout& at = team.plan.layout;
-  const int tile_warps = at.tile_threads / kWarp, tile = warp / tile_warps;
-  if (tile >= team.plan.tiles) return;
-  ResidentLink<Pass> link(team, tile, warp % tile_warps * kWarp + lane_index());
+  const int tile_warps = at.tile_threads / kWarp, tile = uniform(warp / tile_warps);
+  ResidentLink<Pass, kFamily> link(team, tile, warp % tile_warps * kWarp + lane_index());
   const Place place = team.place(tile, link.row, team.rank * at.units + link.unit);
   const bool live = link.present && link.row < team.live_rows(tile) && place.unit < team.call.width;
-  walk(team.call, place, live, InputRing<Pass, kResidentAhead>(at.ring, warp), link);
+  walk<kFamily != kAnyFamily>(team.call, place, live, InputRing<Pass, kResidentAhead>(at.ring, warp), link);
+}
+
+// The fastest steps get loops of their own. Those with norms or in a grid would gain too little.
+template <class Pass>
+HASTE_DEVICE void choose_pointwise(const Team& team, int warp) {
+  if (warp * kWarp >= team.plan.tiles * team.plan.layout.tile_threads) return;
+  if constexpr (Pass::Cell::kNorms == 0) {
+    const Family family = is_lean(team.call) ? team.plan.family : kAnyFamily;
+    if (family == Family::kBlock) return run_pointwise<Pass, Family::kBlock>(team, warp);
+    if (kHasClusters && family == Family::kCluster) return run_pointwise<Pass, Family::kCluster>(team, warp);
+  }
+  run_pointwise<Pass, kAnyFamily>(team, warp);
 }
 
 template <class Pass>
@@ -39,11 +52,11 @@ __global__ __launch_bounds__(kBlockThreads, 1) void resident_kernel(
     }
     const int warp = warp_index();
     if (warp < kMultipliers) {
-      raise_registers<kMultiplierRegisters>();
+      raise_registers<kPairRegisters - kPointwiseRegisters<Pass>>();
       ResidentMultiplier<typename Pass::T, Pass::kBackward, Pass::Cell::kNorms>(team, warp).run();
     } else {
-      lower_registers<kPointwiseRegisters>();
-      run_pointwise<Pass>(team, warp - kMultipliers);
+      lower_registers<kPointwiseRegisters<Pass>>();
+      choose_pointwise<Pass>(team, warp - kMultipliers);
     }
     if (cluster) cluster_sync();
   }

@@ -1,6 +1,7 @@
 // The multiplier warps of a resident block. They hold R, and do one product per tile and step.
 //
-// A job sums `depth` chunks into 32 outputs. Warp w takes split w % splits of every sum it works on.
+// A job sums `depth` chunks into 32 outputs. Warp w takes split w % splits of each sum it works on,
+// so its jobs share their operand. Its chunks are numbered by column, then by job.
 #pragma once
 
 #include "cuda/resident_tile.cuh"
@@ -17,50 +18,39 @@ class ResidentMultiplier {
     const Plan& plan = team.plan;
     const int split = warp % plan.splits, first_output = warp / plan.splits * kChunk;
     stride_ = uniform(kMultipliers / plan.splits * kChunk);
-    count_ = uniform(ceil_div(max(at_.outputs - first_output, 0), stride_) * at_.depth);
+    jobs_ = uniform(ceil_div(max(at_.outputs - first_output, 0), stride_));
     spilled_ = tile_.memory + at_.weights + lane_index() * 16 +
-               (warp * (at_.chunks - at_.held) - kRegisterChunks) * kChunkBytes;
+               (warp * (at_.chunks() - at_.held) - kRegisterChunks) * kChunkBytes;
     load_weights(first_output, split * at_.depth * kChunk);
 
     const int row = lane_index() % 4 * 2, source = kBackward ? team.rank * plan.splits + split : split;
     const int2 offsets = Fragment<T>::offsets(plan.rows);
-    tile_.memory = uniform(tile_.memory);
+    tile_.pin();
+    slab_bytes_ = uniform(at_.slab_bytes), row_bytes_ = uniform(at_.pair_bytes / 2), depth_ = uniform(at_.depth);
     operand_ = pinned(at_.operand + split * at_.depth * kChunkSlabs * at_.slab_bytes + offsets.x);
     to_scales_ = kScaled<T> ? pinned(offsets.y - offsets.x) : 0;
-    product_ = pinned(source * at_.source_bytes + tile_.product_offset(row, 0));
     output_ = pinned(first_output + lane_output());
-    rows_ = pinned(plan.rows - row);
+    product_ = pinned(source * at_.source_bytes + tile_.product_offset(row, output_));
+    // A grid fetches its mail whole, so it also writes the row after an odd last one.
+    rows_ = pinned((kBackward && tile_.in(Family::kGrid) ? round_up(plan.rows, 2) : plan.rows) - row);
   }
 
   HASTE_DEVICE void run() {
-    const bool cluster = tile_.in(Family::kCluster);
-    const uint32_t first_tile = tile_.memory;
-    for (n_ = 0; n_ < team_.call.steps; ++n_) {
-      tile_.memory = first_tile, tile_.index = 0;
-#pragma unroll 1
-      do {
-        const uint32_t operand = tile_.memory + operand_ + (n_ & 1) * at_.operand_flip;
-        if (!kBackward && cluster) {
-          tile_.mailbox(n_ & 1).await(n_ >> 1);
-        } else {
-          tile_.operand_barrier().sync();
-        }
-        if (count_ > 0) multiply(operand);
-        if (!(kBackward && cluster)) tile_.product_barrier().arrive();
-        tile_.memory += at_.tile_bytes;
-      } while (++tile_.index < team_.plan.tiles);
-    }
+    static_for<kResidentJobs + 1>([&](auto jobs) {
+      if (jobs_ == jobs) run<decltype(jobs)::value>();
+    });
   }
 
  private:
   HASTE_DEVICE void load_weights(int first_output, int first_input) {
     const Matrix<T, kBackward> matrix(team_.call, team_.group, at_.units, team_.rank * at_.units);
     const auto corner = [&](int i) {
-      return int2{first_output + i / at_.depth * stride_, first_input + i % at_.depth * kChunk};
+      return int2{first_output + i % jobs_ * stride_, first_input + i / jobs_ * kChunk};
     };
-    scale_ = matrix.scale(count_, corner);
+    const int count = jobs_ * at_.depth;
+    scale_ = matrix.scale(count, corner);
 #pragma unroll 1
-    for (int i = 0; i < count_; ++i) {
+    for (int i = 0; i < count; ++i) {
       const Chunk chunk = matrix.chunk(corner(i), scale_);
       if (i >= kRegisterChunks) chunk.store(shared(spilled_ + i * kChunkBytes));
       HASTE_UNROLL
@@ -70,76 +60,127 @@ class ResidentMultiplier {
     }
   }
 
-  HASTE_DEVICE void multiply(uint32_t operand) const {
-    const auto fragment_at = [&](uint32_t address) {
-      return Fragment<T>::load(address, address + to_scales_, at_.slab_bytes);
-    };
-    uint32_t address = operand;
-    int output = output_, job_end = at_.depth;
-    Sums<T> sums;
-    Fragment<T> next = fragment_at(address);
-    // Returns whether chunk i ends a job.
-    const auto take = [&](int i, const Chunk& chunk) {
-      const Fragment<T> fragment = next;
-      const bool ends = i + 1 == job_end;
-      address = ends ? operand : address + kChunkSlabs * at_.slab_bytes;
-      next = fragment_at(address);
-      sums.add(chunk, fragment);
-      return ends;
-    };
-    const auto finish_job = [&] {
-      emit(output, sums);
-      output += stride_, job_end += at_.depth, sums = {};
-    };
-    HASTE_UNROLL
-    for (int i = 0; i < kRegisterChunks; ++i) {
-      if (!take(i, held_[i])) continue;
-      if (i + 1 == count_) return emit(output, sums);
-      finish_job();
-    }
+  template <int kJobs>
+  HASTE_DEVICE void run() {
+    const bool cluster = pinned(int(tile_.in(Family::kCluster)));
+    const int tiles = uniform(team_.plan.tiles), tile_bytes = uniform(at_.tile_bytes);
+    const int flip = uniform(at_.operand_flip), last = uniform(team_.call.steps);
 #pragma unroll 1
-    for (int i = kRegisterChunks; i < count_; ++i) {
-      if (take(i, Chunk::load(shared(spilled_ + i * kChunkBytes)))) finish_job();
+    for (n_ = 0; n_ <= last;) {
+      const uint32_t operand = tile_.memory + operand_ + (n_ & 1) * flip;
+      if (!kBackward && cluster) {
+        tile_.mailbox(n_ & 1).await(n_ >> 1);
+      } else {
+        tile_.operand_barrier().sync();
+      }
+      // Jobs go in pairs, which saves registers and sends the first sums sooner.
+      static_for<(kJobs + 1) / 2>([&](auto pair) {
+        constexpr int kFirst = 2 * decltype(pair)::value, kCount = smaller(kJobs - kFirst, 2);
+        Sums<T> sums[2];
+        multiply<kJobs, kFirst, kCount>(operand, sums);
+        emit<kFirst, kCount>(sums, cluster);
+      });
+      if (!(kBackward && cluster)) tile_.product_barrier().arrive();
+      const bool wraps = tile_.index + 1 == tiles;
+      const int hop = wraps ? 1 - tiles : 1;
+      tile_.index += hop, tile_.memory += hop * tile_bytes, n_ += wraps;
     }
   }
 
-  // Hands a lane's sums to the block that owns their units.
-  HASTE_DEVICE void emit(int output, const Sums<T>& sums) const {
-    uint4 vectors[2];
-    auto* wire = reinterpret_cast<typename Tile::Wire*>(vectors);
-    sums.row(0, scale_).store(wire), sums.row(1, scale_).store(wire + 4);
-    const int owner = kBackward ? __umulhi(output, at_.units_reciprocal) : 0;
-    const int offset = product_ + (output - owner * at_.units) * kOutputBytes;
-    const bool wanted = !kBackward || owner < team_.plan.team;
-    // A grid fetches its mail whole, so it also writes the row after an odd last one.
-    const bool both = rows_ > !(kBackward && tile_.in(Family::kGrid));
-    const auto put = [&](auto write) {
-      if (wanted && rows_ > 0) write(offset, vectors[0]);
-      if (wanted && both && sizeof(*wire) == 4) write(offset + (at_.pair_bytes >> 1), vectors[1]);
+  // Multiplies kCount jobs from job kFirst on. So that more products overlap, one job keeps two
+  // sums, and if it is the warp's only one it takes its columns in pairs.
+  template <int kJobs, int kFirst, int kCount>
+  HASTE_DEVICE void multiply(uint32_t operand, Sums<T>* sums) const {
+    constexpr int kColumns = kJobs == 1 ? 2 : 1;
+    constexpr int kHeldColumns = round_up(ceil_div(kRegisterChunks - kFirst, kJobs), kColumns);
+    constexpr bool kTwoSums = kCount == 1 && !kScaled<T>;
+    Fragment<T> next[kColumns];
+    const auto load = [&](int c) {
+      next[c] = Fragment<T>::template load<true>(operand, operand + to_scales_, slab_bytes_);
+      operand += kChunkSlabs * slab_bytes_;
     };
-    const uint32_t product = tile_.memory + at_.product;
-    if (kBackward && tile_.in(Family::kCluster)) {
-      put([&](int offset, uint4 value) {
-        tile_.mailbox(n_ & 1).send(owner, product + (n_ & 1) * at_.product_flip + offset, value);
-      });
-    } else if (kBackward && tile_.in(Family::kGrid)) {
-      put([&](int offset, uint4 value) {
-        char* mail = tile_.mail(n_ * (kNorms + 1u) + kNorms);
+    const auto take = [&](int column, bool may_be_held) {
+      HASTE_UNROLL
+      for (int c = 0; c < kColumns; ++c) {
+        const Fragment<T> fragment = next[c];
+        if (kColumns == 1) load(c);
+        HASTE_UNROLL
+        for (int j = 0; j < kCount; ++j) {
+          const int i = (column + c) * kJobs + kFirst + j;
+          const bool held = may_be_held && i < kRegisterChunks;
+          const Chunk chunk = held ? held_[i] : Chunk::load(shared(spilled_ + i * kChunkBytes));
+          HASTE_UNROLL
+          for (int s = 0; s < kChunkSlabs; ++s) sums[kTwoSums ? s : j].add_slab(chunk, fragment, s);
+        }
+        if (kColumns > 1) load(c);
+      }
+    };
+    HASTE_UNROLL
+    for (int c = 0; c < kColumns; ++c) load(c);
+    [&] {
+      HASTE_UNROLL
+      for (int column = 0; column < kHeldColumns; column += kColumns) {
+        take(column, true);
+        if (depth_ == column + kColumns) return;
+      }
+      int column = kHeldColumns;
+#pragma unroll 1
+      do {
+        take(column, false);
+      } while ((column += kColumns) < depth_);
+    }();
+    if constexpr (kTwoSums) sums[0].add(sums[1]);
+  }
+
+  // Hands a lane's sums to the blocks that own their units.
+  template <int kFirst, int kCount>
+  HASTE_DEVICE void emit(const Sums<T>* sums, bool cluster) const {
+    constexpr bool kTwoVectors = sizeof(typename Tile::Wire) == 4;
+    uint4 vectors[kCount][2];
+    HASTE_UNROLL
+    for (int j = 0; j < kCount; ++j) {
+      auto* wire = reinterpret_cast<typename Tile::Wire*>(vectors[j]);
+      sums[j].row(0, scale_).store(wire), sums[j].row(1, scale_).store(wire + 4);
+    }
+    const auto scatter = [&](auto write) {
+      if (rows_ <= 0) return;
+      HASTE_UNROLL
+      for (int j = 0; j < kCount; ++j) {
+        const int hop = (kFirst + j) * stride_, owner = __umulhi(output_ + hop, at_.units_reciprocal);
+        const int offset = product_ + (hop - owner * at_.units) * kOutputBytes;
+        if (owner >= team_.size) return;
+        write(owner, offset, vectors[j][0]);
+        if (kTwoVectors && rows_ > 1) write(owner, offset + row_bytes_, vectors[j][1]);
+      }
+    };
+    if (kBackward && kHasClusters && cluster) {
+      const uint32_t product = tile_.memory + at_.product + (n_ & 1) * at_.product_flip;
+      scatter([&](int owner, int offset, uint4 value) { tile_.mailbox(n_ & 1).send(owner, product + offset, value); });
+    } else if (kBackward && __builtin_expect(tile_.in(Family::kGrid), false)) {
+      char* const mail = tile_.mail(n_ * (kNorms + 1u));
+      scatter([&](int owner, int offset, uint4 value) {
         *reinterpret_cast<uint4*>(displace(mail, owner * at_.product_bytes + offset, 1)) = value;
       });
     } else {
-      put([&](int offset, uint4 value) { store_shared(product + offset, value); });
+      HASTE_UNROLL
+      for (int j = 0; j < kCount; ++j) {
+        const int hop = (kFirst + j) * stride_;
+        const uint32_t address = tile_.memory + at_.product + product_ + hop * kOutputBytes;
+        const bool wanted = !kBackward || output_ + hop < at_.units;
+        store_shared(address, vectors[j][0], wanted && rows_ > 0);
+        if (kTwoVectors) store_shared(address + row_bytes_, vectors[j][1], wanted && rows_ > 1);
+      }
     }
   }
 
   const Team& team_;
   const Layout& at_;
   Tile tile_;
-  int n_;                // the exchange
-  int stride_, count_;   // between this warp's outputs, and of its chunks
-  int operand_, to_scales_, product_;  // this lane's offsets
-  int output_, rows_;    // this lane's first output, and how many rows there are from its first on
-  uint32_t spilled_;     // where chunk 0 would be, if it were in shared memory
+  int n_;  // the exchange
+  int jobs_, stride_, depth_, slab_bytes_, row_bytes_;  // `stride_` outputs lie between one job and the next
+  int operand_, to_scales_, product_;       // this lane's offsets
+  int output_, rows_;  // this lane's first output, and how many rows there are from its first on
+  uint32_t spilled_;   // where chunk 0 would be, if it were in shared memory
   Scale scale_;
   Chunk held_[kRegisterChunks];
 };

@@ -1,236 +1,125 @@
-// The multiplier warps of the streamed and plain families.
+// The multiplier warps of the streamed family.
 //
-// The product is cut into panels and splits. Each such job is one block's: its warps take 32
-// outputs each, and share the operand, which comes from L2 through a ring of kStages chunks.
+// Each warp packs its chunks of R once, stage by stage: some stages into shared memory and the rest
+// into the workspace. It holds one stage in registers, and replaces each chunk with the next stage's
+// as soon as it is used. Products go through the stages forwards and backwards in turn, so that each
+// starts with what the one before left in the registers and in L2.
 #pragma once
 
-#include "cuda/product.cuh"
-#include "cuda/team.cuh"
+#include "cuda/streamed_tile.cuh"
 
 namespace haste::cuda {
 
-// A tile's memory in the workspace, and the signals that guard it.
-template <class T>
-struct StreamedTile {
-  const Team& team;
-  int index;
-
-  HASTE_DEVICE const Layout& at() const { return team.plan.layout; }
-  HASTE_DEVICE char* operand() const { return team.workspace(at().tiles_at, at().mail_bytes, index); }
-  HASTE_DEVICE char* scratch() const { return team.workspace(at().zeroed_bytes, at().tile_workspace, index); }
-  HASTE_DEVICE T* partials(int split, int row) const {
-    return reinterpret_cast<T*>(scratch()) + int64_t{split * team.plan.rows + row} * at().outputs;
-  }
-
-  HASTE_DEVICE uint32_t* operand_counter() const { return team.counter(index, 0); }
-  HASTE_DEVICE uint32_t* product_counter() const { return team.counter(index, 1); }
-  HASTE_DEVICE Barrier product_barrier() const { return {3 + index, kBlockThreads}; }
-};
-
-// A block's jobs, as one list of chunks per warp.
-struct Jobs {
-  const Team& team;
-  int warp, chunks;
-
-  HASTE_DEVICE Jobs(const Team& team, int warp) : team(team), warp(warp) {
-    const Plan& plan = team.plan;
-    const int all = ceil_div(plan.layout.outputs, kPanel) * plan.splits;
-    chunks = ceil_div(all - team.rank, plan.team) * plan.layout.depth;
-  }
-
-  struct Job {
-    int output, split;
-  };
-
-  HASTE_DEVICE Job job(int chunk) const {
-    const int index = team.rank + chunk / team.plan.layout.depth * team.plan.team;
-    return {index / team.plan.splits * kPanel + warp * kChunk, index % team.plan.splits};
-  }
-
-  HASTE_DEVICE int2 corner(int chunk) const {
-    const int depth = team.plan.layout.depth;
-    return {job(chunk).output, (job(chunk).split * depth + chunk % depth) * kChunk};
-  }
-};
-
-// Packs a warp's chunks once. The first stay in shared memory, and the rest go to the workspace.
 template <class T, bool kBackward>
-class TensorEngine {
-  static constexpr int kStepBytes = kMultipliers * kChunkBytes, kBands = kStreamedRows / 8;
-
+class StreamedMultiplier {
  public:
-  struct Totals {
-    Sums<T> bands[kBands];
-  };
+  HASTE_DEVICE StreamedMultiplier(const Team& team, int warp) : team_(team), at_(team.plan.layout), jobs_(team, warp) {
+    job_stages_ = uniform(at_.depth / kStageChunks), held_ = uniform(at_.held / kStageChunks);
+    const int all = at_.jobs * job_stages_, own = warp * kStageChunks * kChunkBytes + lane_index() * 16;
+    // The first and last stages are loaded only for every other product, so they gain least.
+    first_held_ = held_ < all;
+    shared_ = shared_memory() + at_.weights + own;
+    packed_ = static_cast<char*>(team.call.workspace) + at_.packed_at + own + int64_t{blockIdx.x} * (all - held_) * kStageBytes;
 
-  HASTE_DEVICE explicit TensorEngine(const Jobs& jobs) : plan_(jobs.team.plan), at_(plan_.layout) {
-    const int own = jobs.warp * kChunkBytes + lane_index() * 16;
-    shared_ = shared_memory() + own;
-    packed_ = static_cast<char*>(jobs.team.call.workspace) + at_.packed_at + own +
-              (int64_t{blockIdx.x} * (at_.chunks - at_.held) - at_.held) * kStepBytes;
-    offsets_ = Fragment<T>::offsets(plan_.rows);
-    const Matrix<T, kBackward> matrix(jobs.team.call, jobs.team.group, at_.units, 0);
-    scale_ = matrix.scale(jobs.chunks, [&](int i) { return jobs.corner(i); });
-#pragma unroll 2
-    for (int i = 0; i < jobs.chunks; ++i) {
-      matrix.chunk(jobs.corner(i), scale_).store(i < at_.held ? held(i) : packed(i));
-    }
-  }
-
-  HASTE_DEVICE void fetch(int chunk, int stage) const {
-    if (chunk < at_.held) return;
-    HASTE_UNROLL
-    for (int i = 0; i < kChunkBytes; i += kWarp * 16) copy_async<16>(staged(stage) + i, packed(chunk) + i);
-  }
-
-  HASTE_DEVICE void add(Totals& totals, int chunk, int stage, int2, const char* operand) const {
-    const Chunk weights = Chunk::load(chunk < at_.held ? held(chunk) : staged(stage));
-    const uint32_t first = shared_address(operand);
-    const auto fragment = [&](int band) {
-      return Fragment<T>::load(first + offsets_.x + band * 8 * kSlab * 2, first + offsets_.y + band * 32, at_.slab_bytes);
+    const Matrix<T, kBackward> matrix(team.call, team.group, at_.units, 0);
+    const auto corner = [&](int i) {
+      return int2{jobs_.first_output + i / at_.depth * jobs_.stride, jobs_.first_input + i % at_.depth * kChunk};
     };
-    // Bands go in pairs for the sake of overlap. One too many reads memory that is there.
-    HASTE_UNROLL
-    for (int band = 0; band < kBands; band += 2) {
-      if (band * 8 >= plan_.rows) break;
-      const Fragment<T> even = fragment(band), odd = fragment(band + 1);
-      totals.bands[band].add(weights, even), totals.bands[band + 1].add(weights, odd);
+    const int count = jobs_.count * at_.depth;
+    scale_ = matrix.scale(count, corner);
+#pragma unroll 2
+    for (int i = count - 1; i >= 0; --i) {
+      matrix.chunk(corner(i), scale_).store(stage_at(i / kStageChunks) + i % kStageChunks * kChunkBytes);
     }
+    HASTE_UNROLL
+    for (int c = 0; c < kStageChunks; ++c) window_[c] = Chunk::load(stage_at(0) + c * kChunkBytes);
   }
 
-  template <class Put>
-  HASTE_DEVICE void emit(const Totals& totals, Put put) const {
-    HASTE_UNROLL
-    for (int i = 0; i < 2 * kBands; ++i) {
-      put(i / 2 * 8 + lane_index() % 4 * 2 + i % 2, totals.bands[i / 2].row(i % 2, scale_));
-    }
+  HASTE_DEVICE void run() {
+    static_for<kStreamedRows / kBandRows / (kMovesRegisters ? 1 : 2)>([&](auto index) {
+      constexpr int kRows = (decltype(index)::value + 1) * kBandRows;
+      if (team_.plan.rows != kRows) return;
+      int direction = 1;
+      for_each_product<T>(team_, [&](const StreamedTile<T>& tile, const Party& party) {
+        multiply<kRows>(tile, party, direction);
+        direction = -direction;
+      });
+    });
   }
 
  private:
-  HASTE_DEVICE char* held(int chunk) const { return shared_ + at_.weights + chunk * kStepBytes; }
-  HASTE_DEVICE char* staged(int stage) const { return shared_ + at_.ring + stage * kStepBytes; }
-  HASTE_DEVICE char* packed(int chunk) const { return packed_ + int64_t{chunk} * kStepBytes; }
+  HASTE_DEVICE char* stage_at(int stage) const {
+    const unsigned slot = stage - first_held_;
+    if (slot < held_) return shared_ + slot * kStageBytes;
+    return packed_ + int64_t{stage == 0 ? 0 : stage - held_} * kStageBytes;
+  }
 
-  const Plan& plan_;
-  const Layout& at_;
-  char *shared_, *packed_;
-  int2 offsets_;
-  Scale scale_;
-};
+  template <int kRows>
+  HASTE_DEVICE void multiply(const StreamedTile<T>& tile, const Party& party, int direction) {
+    constexpr int kSlabBytes = tensor_slab_bytes(kRows, kScaled<T>);
+    constexpr int kBytes = kStageChunks * kChunkSlabs * kSlabBytes;  // of a stage of the operand
+    const int stages = jobs_.count * job_stages_;
+    const uint32_t ring = shared_address(shared_memory()) + at_.operand;
+    const char* const source = displace(tile.operand(), jobs_.split * job_stages_, kBytes) + party.thread * 16;
 
-// Multiplies in Real, straight from R. The operand's slabs hold reals.
-template <class T, bool kBackward>
-class PlainEngine {
-  using Real = RealOf<T>;
-  static constexpr int kRows = kPlainRowBytes / sizeof(Real);
-
- public:
-  struct Totals {
-    Quad<T> rows[kRows] = {};
-  };
-
-  HASTE_DEVICE explicit PlainEngine(const Jobs& jobs)
-      : plan_(jobs.team.plan), matrix_(jobs.team.call, jobs.team.group, plan_.layout.units, 0) {}
-
-  HASTE_DEVICE void fetch(int, int) const {}
-
-  HASTE_DEVICE void add(Totals& totals, int, int, int2 corner, const char* operand) const {
-#pragma unroll 1
-    for (int s = 0; s < kChunkSlabs; ++s) {
-      const auto weights = matrix_.patch(corner.x, corner.y + s * kSlab);
-      const auto* slab = reinterpret_cast<const Real*>(operand + s * plan_.layout.slab_bytes);
+    // All jobs go through the same stages of the operand.
+    const int first = direction > 0 ? 0 : job_stages_ - 1, last = job_stages_ - 1 - first;
+    const auto after = [](int slot) { return slot == (kStages - 1) * kBytes ? 0 : slot + kBytes; };
+    int fetched = first, fetch_slot = 0;
+    const auto fetch = [&](bool wanted) {
+      const char* from = displace(source, fetched, kBytes);
       HASTE_UNROLL
-      for (int row = 0; row < kRows; ++row) {
-        if (row % kResidentRows == 0 && row >= plan_.rows) break;
-        const auto values = Quad<T>::load(slab + row * kSlab + lane_input());
+      for (int i = 0; i < kBytes; i += kRoleThreads * 16) {
+        const bool inside = i + kRoleThreads * 16 <= kBytes || i + party.thread * 16 < kBytes;
+        copy_async<16>(shared(ring + fetch_slot + party.thread * 16 + i), from + i, wanted && inside);
+      }
+      commit_copies();
+      fetched = fetched == last ? first : fetched + direction, fetch_slot = after(fetch_slot);
+    };
+    HASTE_UNROLL
+    for (int i = 0; i < kStages - 1; ++i) fetch(i < stages);
+
+    const int2 offsets = Fragment<T>::offsets(kRows);
+    int left = stages, stage = direction > 0 ? 0 : stages - 1, slot = 0;
+#pragma unroll 1
+    for (int job = direction > 0 ? 0 : jobs_.count - 1; left > 0; job += direction) {
+      Sums<T> sums[kRows / 8];
+#pragma unroll 1
+      for (const int end = left - job_stages_; left > end; slot = after(slot)) {
+        const char* const next = stage_at(stage += direction);
+        await_copies<kStages - 2>();
+        party.barrier.sync();
+        fetch(--left >= kStages - 1);
         HASTE_UNROLL
-        for (int i = 0; i < 16; ++i) totals.rows[row].v[i % 4] += weights(i % 4, i / 4) * values.v[i / 4];
+        for (int c = 0; c < kStageChunks; ++c) {
+          HASTE_UNROLL
+          for (int band = 0; band < kRows / 8; ++band) {
+            const uint32_t slabs = ring + slot + c * kChunkSlabs * kSlabBytes;
+            const auto fragment = Fragment<T>::load(slabs + offsets.x + band * 8 * kSlab * 2,
+                                                    slabs + offsets.y + band * 8 * sizeof(float), kSlabBytes);
+            HASTE_UNROLL
+            for (int s = 0; s < kChunkSlabs; ++s) sums[band].add_slab(window_[c], fragment, s);
+          }
+          window_[c].reload(next + c * kChunkBytes, left);
+        }
+      }
+      const int output = jobs_.first_output + job * jobs_.stride;
+      if (output >= at_.outputs) continue;
+      T* const partials = tile.partials(jobs_.split, lane_index() % 4 * 2) + output + lane_output();
+      HASTE_UNROLL
+      for (int i = 0; i < kRows / 4; ++i) {
+        sums[i / 2].row(i % 2, scale_).store(displace(partials, at_.outputs, (i / 2 * 8 + i % 2) * sizeof(T)));
       }
     }
   }
 
-  template <class Put>
-  HASTE_DEVICE void emit(const Totals& totals, Put put) const {
-    const auto fold = [](Quad<T> x, int distance) {
-      return Quad<T>::each([&](int i) { return x.v[i] + __shfl_xor_sync(~0u, x.v[i], distance); });
-    };
-    HASTE_UNROLL
-    for (int row = 0; row < kRows; ++row) {
-      const Quad<T> sums = fold(fold(totals.rows[row], 1), 2);
-      if (lane_input() == 0) put(row, sums);
-    }
-  }
-
- private:
-  const Plan& plan_;
-  Matrix<T, kBackward> matrix_;
+  const Team& team_;
+  const Layout& at_;
+  Jobs jobs_;
+  int job_stages_, first_held_, held_;  // the stages from first_held_ on are in shared memory
+  char *shared_, *packed_;
+  Scale scale_;
+  Chunk window_[kStageChunks];
 };
-
-// Goes through a block's chunks in either direction, without a division inside a job.
-struct Cursor {
-  int chunk, direction, left = 0;  // `left` chunks of the job follow this one
-  int2 corner;
-
-  HASTE_DEVICE Cursor(const Jobs& jobs, bool backwards)
-      : chunk(backwards ? jobs.chunks : -1), direction(backwards ? -1 : 1) {}
-
-  HASTE_DEVICE void advance(const Jobs& jobs) {
-    chunk += direction, corner.y += direction * kChunk;
-    if (left-- == 0) corner = jobs.corner(chunk), left = jobs.team.plan.layout.depth - 1;
-  }
-};
-
-// `backwards` starts with the part of R that the product before left in L2.
-template <class T, class Engine>
-HASTE_DEVICE void multiply_tile(const Engine& engine, const Jobs& jobs, const Party& party,
-                                const StreamedTile<T>& tile, bool backwards) {
-  const Layout& at = tile.at();
-  const auto staged = [&](int i) { return shared_memory() + at.operand + i % kStages * at.operand_bytes; };
-  const char* const operand = tile.operand();
-  Cursor ahead(jobs, backwards), cursor = ahead;
-  const auto fetch = [&](unsigned i) {
-    if (i < jobs.chunks) {
-      ahead.advance(jobs);
-      party.copy(staged(i), operand + size_t(ahead.corner.y / kChunk) * at.operand_bytes, at.operand_bytes);
-      engine.fetch(ahead.chunk, i % kStages);
-    }
-    commit_copies();
-  };
-#pragma unroll 1
-  for (int i = 0; i < kStages - 1; ++i) fetch(i);
-  typename Engine::Totals totals;
-#pragma unroll 1
-  for (unsigned i = 0; i < jobs.chunks; ++i) {
-    await_copies<kStages - 2>();
-    party.barrier.sync();
-    fetch(i + kStages - 1);
-    cursor.advance(jobs);
-    if (cursor.corner.x >= at.outputs) continue;
-    engine.add(totals, cursor.chunk, i % kStages, cursor.corner, staged(i));
-    if (cursor.left > 0) continue;
-    T* const partials = tile.partials(jobs.job(cursor.chunk).split, 0) + cursor.corner.x + lane_output();
-    const int rows = tile.team.live_rows(tile.index);
-    engine.emit(totals, [&](int row, auto sums) {
-      if (row < rows) sums.store(partials + int64_t{row} * at.outputs);
-    });
-    totals = {};
-  }
-}
-
-template <class T, class Engine>
-HASTE_DEVICE void multiply_streamed(const Team& team, int warp) {
-  const Jobs jobs(team, warp);
-  const Engine engine(jobs);
-  const Party party{{1, kRoleThreads}, int(threadIdx.x)};
-  bool backwards = true;
-  for (int n = 0; n < team.call.steps; ++n) {
-    for (int index = 0; index < team.plan.tiles; ++index, backwards = !backwards) {
-      const StreamedTile<T> tile{team, index};
-      party.await(team, tile.operand_counter(), n + 1);
-      multiply_tile(engine, jobs, party, tile, backwards);
-      tile.product_barrier().arrive();
-    }
-  }
-}
 
 }  // namespace haste::cuda

@@ -10,11 +10,11 @@ namespace haste::cuda {
 struct Team {
   const Call& call;
   const Plan& plan;
-  int index, rank;  // of the team in this launch, and of the block in the team
+  int size, index, rank;  // of the team, its place in this launch, and the block's in it
   int group, first_row;
 
   HASTE_DEVICE Team(const Call& call, const Plan& plan, int64_t first_task)
-      : call(call), plan(plan), index(blockIdx.x / plan.team), rank(blockIdx.x % plan.team) {
+      : call(call), plan(plan), size(uniform(plan.team)), index(blockIdx.x / plan.team), rank(blockIdx.x % plan.team) {
     const int rows = plan.tiles * plan.rows, per_group = ceil_div(call.batch, rows);
     const int task = int(first_task) + index;
     group = task / per_group, first_row = task % per_group * rows;
@@ -59,8 +59,14 @@ struct Party {
 
   // Starts a copy of whole vectors from global to shared memory.
   HASTE_DEVICE void copy(char* to, const char* from, int bytes) const {
+    const int stride = barrier.threads * 16;
 #pragma unroll 1
-    for (int i = thread * 16; i < bytes; i += barrier.threads * 16) copy_async<16>(to + i, from + i);
+    for (int first = thread * 16; first < bytes; first += 4 * stride) {
+      HASTE_UNROLL
+      for (int i = 0; i < 4; ++i) {
+        copy_async<16>(to + first + i * stride, from + first + i * stride, first + i * stride < bytes);
+      }
+    }
   }
 };
 

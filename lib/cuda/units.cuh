@@ -146,6 +146,16 @@ struct Units {
   }
 };
 
+// term(0) + ... + term(kCount - 1), as a tree.
+template <int kCount, class Term>
+HASTE_DEVICE auto sum_of(Term term, int first = 0) {
+  if constexpr (kCount == 1) {
+    return term(first);
+  } else {
+    return sum_of<kCount / 2>(term, first) + sum_of<kCount - kCount / 2>(term, first + kCount / 2);
+  }
+}
+
 // Merges the shares of each run of kThreads lanes, and gives the result to all of them.
 template <class Pass, int kThreads, class Real>
 HASTE_DEVICE Share<Real> merge_lanes(Share<Real> share) {

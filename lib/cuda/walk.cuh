@@ -31,16 +31,12 @@ class InputRing {
   // A slot is known by its offset.
   static HASTE_DEVICE int after(int slot) { return slot == (kAhead - 1) * kSlotBytes ? 0 : slot + kSlotBytes; }
 
-  HASTE_DEVICE void fetch(const Call& call, const Place& place, Position at, int slot) const {
+  // Control is fetched by whole words, so fixed.control must be rounded down to one.
+  HASTE_DEVICE void fetch(const typename Pass::Constants& fixed, Position at, int slot) const {
     HASTE_UNROLL
-    for (int j = 0; j < Pass::kInputs; ++j) {
-      copy_async<kValueBytes>(value(slot, j), Pass::input(call, place, at, j));
-    }
-    if constexpr (kScales) copy_async<kScaleBytes>(shared(scales_ + slot), Pass::scales(call, at));
-    if (call.control_width) {
-      const Place word{place.group, place.sequence, place.unit & -kNarrowControl};
-      copy_async<kNarrowControl>(shared(control_ + slot), Pass::control_bytes(call, word, at));
-    }
+    for (int j = 0; j < Pass::kInputs; ++j) copy_async<kValueBytes>(value(slot, j), Pass::input(fixed, at, j));
+    if constexpr (kScales) copy_async<kScaleBytes>(shared(scales_ + slot), fixed.scales_at(at));
+    copy_async<kNarrowControl>(shared(control_ + slot), fixed.control_at(at), fixed.control_width);
   }
 
   HASTE_DEVICE StepInputs<Pass> read(const typename Pass::Constants& fixed, const Place& place, int slot) const {
@@ -62,52 +58,75 @@ class InputRing {
   uint32_t values_, scales_, control_;
 };
 
+// Whether a call has none of the options that a lean loop leaves out.
+HASTE_DEVICE bool is_lean(const Call& call) {
+  return !call.history[0] && !call.history[1] && !call.zoneout[0].single && !call.zoneout[1].single;
+}
+
+// A thread's constants, held in registers.
+template <class Pass, bool kLean>
+HASTE_DEVICE typename Pass::Constants thread_constants(const Call& call, const Place& place, bool live) {
+  auto fixed = Pass::constants(call, place, live);
+  const auto pin = [](auto*& pointer, uintptr_t alignment = 1) {
+    const uintptr_t address = pinned(reinterpret_cast<uintptr_t>(pointer) & -alignment);
+    pointer = reinterpret_cast<std::remove_reference_t<decltype(pointer)>>(address);
+  };
+  pin(fixed.projected), pin(fixed.output), pin(fixed.saved), pin(fixed.control, kNarrowControl);
+  if (!Pass::kBackward || Pass::Cell::kReadsPrevious) pin(fixed.previous);
+  if (Pass::kBackward && Pass::Cell::kSplitsGradient) pin(fixed.product_gradient);
+  fixed.width = uniform(fixed.width), fixed.control_width = uniform(fixed.control_width);
+  HASTE_UNROLL
+  for (int s = 0; kLean && s < Pass::Cell::kStates; ++s) fixed.has_history[s] = false, fixed.blends[s] = 0;
+  return fixed;
+}
+
 // A thread that is not `live` has no units. It keeps the link's company, with a ring full of zeros.
-// A link exchanges once per step: send() starts it, deliver() may wait, and receive() ends it.
-template <class Pass, int kAhead, class Link>
+// A link exchanges steps + 1 times: send() starts it, deliver() may wait, and receive() ends it.
+// Every branch in the loop costs as much as ten instructions, so it has as few as it can.
+template <bool kLean, class Pass, int kAhead, class Link>
 HASTE_DEVICE void walk(const Call& call, const Place& place, bool live,
                        const InputRing<Pass, kAhead>& ring, Link& link) {
   using X = typename Pass::X;
-  typename Pass::Constants fixed{};
-  typename Pass::Carry carry{};
+  const auto fixed = thread_constants<Pass, kLean>(call, place, live);
   const Route route(call, place);
   int slot = 0;
 #pragma unroll 1
   for (int i = 0; i < kAhead; ++i, slot = ring.after(slot)) {
-    if (live && i < call.steps) ring.fetch(call, place, route.first + i * route.stride, slot);
+    if (live && i < call.steps) ring.fetch(fixed, route.first + i * route.stride, slot);
     commit_copies();
   }
-  if (live) fixed = Pass::constants(call, place), carry = Pass::begin(call, place);
+  auto carry = live ? Pass::begin(call, place) : typename Pass::Carry{};
+  X opening[Pass::kSent], received[Pass::kReceived] = {};
+  Pass::opening(carry, opening);
+  link.send(opening);
+  link.deliver();
 
-  X received[Pass::kReceived] = {};
-  if (!Pass::kBackward && call.steps > 0) {
-    X sent[Pass::kSent];
-    Pass::opening(carry, sent);
-    link.send(sent);
-    link.deliver();
-  }
   Position at = route.first;
-  for (int left = call.steps; left > 0; --left, at += route.stride) {
+#pragma unroll 1
+  for (int left = pinned(call.steps); left > 0; --left, at += route.stride) {
     await_copies<kAhead - 1>();
     const StepInputs<Pass> in = ring.read(fixed, place, slot);
-    if (!Pass::kBackward || left < call.steps) link.receive(received);
+    link.receive(received);
 
     Statistics<typename Pass::Real> known[kMaxNorms] = {};
-    const Step<Pass> step{call, place, at, fixed, in, received, known};
+    const Step<Pass> step{at, fixed, in, received, known};
     static_for<Pass::Cell::kNorms>([&](auto stage) {
       known[stage] = link.statistics(stage, step.template share<decltype(stage)::value>(carry));
     });
     const auto out = step.take(carry);
+    link.send(out.sent);
 
-    const bool sends = Pass::kBackward || left > 1;
-    if (sends) link.send(out.sent);
+    // The last few fetches are of no use, and only stay within the buffers.
+    const auto fetch = [&] { ring.fetch(fixed, left > kAhead ? at + kAhead * route.stride : at, slot); };
+    if (live && kLean) fetch();
     if (live) Pass::store(step, carry, out);
-    if (sends) link.deliver();
-    if (live && left > kAhead) ring.fetch(call, place, at + kAhead * route.stride, slot);
+    link.deliver();
+    if (live && !kLean) fetch();
     commit_copies();
     slot = ring.after(slot);
   }
-  if (Pass::kBackward && call.steps > 0) link.receive(received);
+  link.receive(received);
+  await_copies<0>();
   if (live) Pass::end(call, place, carry, received);
 }
 
