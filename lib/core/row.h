@@ -28,15 +28,29 @@ template <bool kBackward, class X>
 struct RowMaths {
   using Real = typename X::Real;
 
-  // Forward merges centred moments, which stay accurate when the mean dwarfs the deviation.
+  // Shares add up once they are `about` one pivot, which is the mean of any of them. Forward that
+  // keeps them accurate when the mean dwarfs the deviation.
+  static HASTE_INLINE Share<Real> about(Share<Real> share, Real pivot) {
+    if constexpr (kBackward) return share;
+    const Real gap = share.first - pivot, sum = share.count * gap;
+    return {share.count, sum, share.second + sum * gap};
+  }
+
+  static HASTE_INLINE Share<Real> add(Share<Real> a, Share<Real> b) {
+    return {a.count + b.count, a.first + b.first, a.second + b.second};
+  }
+
+  // The inverse of about().
+  static HASTE_INLINE Share<Real> centred(Share<Real> sums, Real pivot) {
+    if constexpr (kBackward) return sums;
+    const Real gap = X::ratio(sums.first, sums.count > 0 ? sums.count : 1);
+    const Real squares = sums.second - sums.first * gap;
+    return {sums.count, pivot + gap, squares < 0 ? 0 : squares};
+  }
+
   static HASTE_INLINE Share<Real> merge(Share<Real> a, Share<Real> b) {
-    const Real count = a.count + b.count;
-    if constexpr (kBackward) {
-      return {count, a.first + b.first, a.second + b.second};
-    } else {
-      const Real weight = X::ratio(b.count, count > 0 ? count : 1), gap = b.first - a.first;
-      return {count, a.first + gap * weight, a.second + b.second + gap * gap * (a.count * weight)};
-    }
+    const Real pivot = a.count > 0 ? a.first : b.first;
+    return centred(add(about(a, pivot), about(b, pivot)), pivot);
   }
 
   static HASTE_INLINE Statistics<Real> finish(Share<Real> all) {

@@ -10,8 +10,8 @@ namespace haste::cuda {
 namespace {
 
 // Never runs. Its attributes tell which of the compiled architectures the device would run.
-constexpr int kThreadsPerChunk = kBlockThreads / 8;
-__global__ __launch_bounds__(kRegisterChunks* kThreadsPerChunk) void witness() {}
+constexpr int kThreadsPerChunk = kBlockThreads / kManyChunks;
+__global__ __launch_bounds__((kIsHopper ? kManyChunks : kFewChunks) * kThreadsPerChunk) void witness() {}
 
 int attribute(cudaDeviceAttr which, int device) {
   int value;
@@ -39,6 +39,7 @@ Limits measure(int device) {
   Limits limits{};
   limits.multiprocessors = attribute(cudaDevAttrMultiProcessorCount, device);
   limits.shared_bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
+  limits.l2_bytes = attribute(cudaDevAttrL2CacheSize, device);
   limits.register_chunks = compiled.ptxVersion < 80 ? 0 : compiled.maxThreadsPerBlock / kThreadsPerChunk;
   const bool clusters = compiled.ptxVersion >= 90 && attribute(cudaDevAttrClusterLaunch, device);
   limits.largest_cluster = clusters ? kMaxCluster : 1;

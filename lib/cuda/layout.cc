@@ -1,7 +1,7 @@
 // The memory of each family of kernels.
 //
-// The operand of a product is a list of slabs. A slab holds kSlab values of each row of the tile
-// and, in a float32 layer on tensor cores, then each row's scale.
+// The operand of a product is a list of slabs, which hold kSlab values of each row of the tile. In a
+// resident float32 layer, each slab ends with a tag for each row.
 #include <algorithm>
 
 #include "cuda/plan.h"
@@ -9,7 +9,8 @@
 namespace haste::cuda {
 namespace {
 
-constexpr int kSector = 32, kMailboxBytes = 32, kShareBytes = 16, kShareSpace = 256;
+constexpr int kSector = 32, kShareBytes = 16;
+constexpr int kTileHeader = 64;  // mailboxes and reference scales
 constexpr size_t kAlignment = 256;
 
 int ring_bytes(const Problem& problem, const Plan& plan, int ahead, int threads) {
@@ -19,24 +20,8 @@ int ring_bytes(const Problem& problem, const Plan& plan, int ahead, int threads)
          ring_slot_bytes(planes, plan.lanes * size_of(problem.dtype), problem.backward && cell.norms);
 }
 
-int slab_bytes(const Problem& problem, const Plan& plan) {
-  if (plan.family == Family::kPlain) return plan.rows * kSlab * size_of(real_of(problem.dtype));
-  return tensor_slab_bytes(plan.rows, problem.dtype == DType::kFloat32);
-}
-
 size_t carry_planes(const Problem& problem) {
   return problem.cell.states + problem.backward * problem.cell.vectors;
-}
-
-// The workspace holds counters, then each tile's memory, then the packed R that is streamed.
-void place_workspace(Plan& plan, bool zeroes_tiles, size_t packed_bytes) {
-  Layout& at = plan.layout;
-  const size_t tiles = size_t(plan.teams) * plan.tiles;
-  at.tiles_at = round_up(tiles * 2 * kCounterBytes, kAlignment);
-  // A streamed operand's padding must be finite, so all operands follow the counters.
-  at.zeroed_bytes = at.tiles_at + zeroes_tiles * tiles * at.mail_bytes;
-  at.packed_at = at.zeroed_bytes + tiles * at.tile_workspace;
-  at.workspace_bytes = at.packed_at + plan.teams * packed_bytes;
 }
 
 // Forward, a block multiplies all of h into its own gates. Backward, it multiplies its own gates'
@@ -44,6 +29,7 @@ void place_workspace(Plan& plan, bool zeroes_tiles, size_t packed_bytes) {
 void lay_out_resident(const Problem& problem, const Limits& limits, Plan& plan) {
   Layout& at = plan.layout;
   const bool backward = problem.backward, cluster = plan.family == Family::kCluster;
+  const bool grid = plan.family == Family::kGrid;
   const bool local_operand = backward || plan.family == Family::kBlock;
   at.units = ceil_div(ceil_div(problem.width, kSlab), plan.team) * kSlab;
   at.units_reciprocal = ceil_div(uint64_t{1} << 32, at.units);
@@ -58,25 +44,36 @@ void lay_out_resident(const Problem& problem, const Limits& limits, Plan& plan) 
     at.shared_bytes = limits.shared_bytes + 1;
     return;
   }
-  at.held = std::min(at.chunks(), limits.register_chunks);
+  at.held = std::min(at.chunks(), register_chunks(limits.register_chunks, problem.cell.norms));
 
   // An odd number of sectors spreads a warp's stores over the banks.
-  at.slab_bytes = slab_bytes(problem, plan) | local_operand * kSector;
+  at.slab_bytes = (plan.rows + (problem.dtype == DType::kFloat32)) * kSector | local_operand * kSector;
   at.plane_bytes = at.units / kSlab * at.slab_bytes;
   at.operand_bytes = plan.splits * at.depth * (kChunk / kSlab) * at.slab_bytes;
   at.pair_bytes = backward ? 2 * at.units * size_of(problem.dtype) : 2 * at.outputs * 4;
-  if (!(backward && plan.family == Family::kGrid)) at.pair_bytes += kSector;
+  if (!(backward && grid)) at.pair_bytes += kSector;
   at.source_bytes = ceil_div(plan.rows, 2) * at.pair_bytes;
   at.sources = plan.splits * (backward ? plan.team : 1);
-  at.product_bytes = round_up(at.sources, source_batch(plan.family, backward)) * at.source_bytes;
-  const int wire_rows = size_of(problem.dtype) == 2 ? round_up(plan.rows, 2) : plan.rows;
+  at.folded_sources = at.sources;
+  if (grid) {
+    // Threads without units join in, until one batch each collects the mail.
+    const int vectors = (backward ? at.sources * at.source_bytes : plan.team * at.plane_bytes) / 16;
+    const int wanted = round_up(ceil_div(vectors, kMailBatch), kWarp), source_vectors = at.source_bytes / 16;
+    at.tile_threads = std::max(at.tile_threads, std::min(wanted, kRoleThreads / plan.tiles / kWarp * kWarp));
+    if (backward) {
+      at.tile_threads = std::max(at.tile_threads, round_up(source_vectors, kWarp));
+      at.folded_sources = std::min(at.tile_threads / source_vectors, ceil_div(at.sources, kMailBatch));
+    }
+  }
+  at.product_bytes = round_up(at.folded_sources, source_batch(plan.family, backward)) * at.source_bytes;
+  const int wire_rows = size_of(problem.dtype) == 2 || grid ? round_up(plan.rows, 2) : plan.rows;
   at.scattered_bytes = at.sources * wire_rows * at.units * size_of(problem.dtype);
   at.share_bytes = problem.cell.norms ? all_units / kSlab * plan.rows * kShareBytes : 0;
 
-  // In a cluster, a block can be a step ahead of another, so what it writes to has two copies.
-  at.operand_flip = cluster * at.operand_bytes;
+  // What may be written for the next step while it is still read for this one has two copies.
+  at.operand_flip = (cluster || (grid && backward)) * at.operand_bytes;
   at.product_flip = (cluster && backward) * at.product_bytes;
-  at.operand = kMailboxBytes;
+  at.operand = kTileHeader;
   at.product = at.operand + at.operand_bytes + at.operand_flip;
   at.shares = at.product + at.product_bytes + at.product_flip;
   at.outbox = at.shares + problem.cell.norms * at.share_bytes;
@@ -87,10 +84,10 @@ void lay_out_resident(const Problem& problem, const Limits& limits, Plan& plan) 
   at.weights = at.ring + ring_bytes(problem, plan, kResidentAhead, plan.tiles * at.tile_threads);
   at.shared_bytes = at.weights + (at.chunks() - at.held) * kMultipliers * kChunkBytes;
 
-  if (plan.family != Family::kGrid) return;
-  at.mail_bytes = backward ? size_t(plan.team) * at.product_bytes : at.operand_bytes;
-  at.tile_workspace = 2 * at.mail_bytes;
-  place_workspace(plan, false, 0);
+  if (!grid) return;
+  at.mail_bytes = round_up(size_t(plan.team) * (backward ? at.scattered_bytes : at.plane_bytes) +
+                               problem.cell.norms * at.share_bytes, kAlignment);
+  at.workspace_bytes = at.zeroed_bytes = size_t(plan.teams) * plan.tiles * 2 * at.mail_bytes;
 }
 
 // A job multiplies `depth` chunks of the operand into one panel. Partial sums are
@@ -103,24 +100,37 @@ void lay_out_streamed(const Problem& problem, const Limits& limits, Plan& plan) 
   at.depth = ceil_div(ceil_div(problem.sent_planes() * at.units, kChunk), plan.splits);
   if (!plain) at.depth = round_up(at.depth, kStageChunks);
   at.jobs = ceil_div(ceil_div(at.outputs, kPanel) * plan.splits, plan.team);
-  at.slab_bytes = slab_bytes(problem, plan);
+  at.slab_bytes = plan.rows * kSlab * (plain ? size_of(real_of(problem.dtype)) : 2);
   at.plane_bytes = at.units / kSlab * at.slab_bytes;
   const int chunk_bytes = kChunk / kSlab * at.slab_bytes;
-  at.shared_bytes = at.operand = kShareSpace;
-  size_t packed_bytes = 0;
+  at.mailboxes = kAlignment - 2 * kStages * 8, at.inverses = kAlignment;  // after the norms' shares
+  at.shared_bytes = at.operand = at.inverses + kStreamedRows * sizeof(float);
   if (!plain) {
     const int stages = at.chunks() / kStageChunks;
     at.weights = at.operand + kStages * kStageChunks * chunk_bytes;
-    const int held = std::clamp((limits.shared_bytes - at.weights) / kStageBytes, 0, stages);
-    at.held = held * kStageChunks;
-    at.shared_bytes = at.weights + held * kStageBytes;
-    packed_bytes = size_t(stages - held) * kStageBytes * plan.team;
+    const int slots = std::min(std::max((limits.shared_bytes - at.weights) / kStageBytes, 2), stages);
+    at.held = slots * kStageChunks;
+    at.shared_bytes = at.weights + slots * kStageBytes;
+    at.packed_bytes = slots < stages ? size_t(stages) * kStageBytes : 0;
+    // L2 has two halves that both cache what is read, and the other buffers need room too.
+    const int room = limits.l2_bytes / 5 * 2 / kStageBytes / (plan.teams * plan.team);
+    at.kept = stages - slots <= room ? at.chunks() : room * kStageChunks;
   }
-  at.mail_bytes = round_up(size_t(plan.splits) * at.depth * chunk_bytes, kAlignment);
+  const size_t slabs = size_t(plan.splits) * at.depth * (kChunk / kSlab);
+  at.scales = slabs * at.slab_bytes;
+  at.row_scale_bytes = !plain && problem.dtype == DType::kFloat32 ? slabs * sizeof(float) : 0;
+  at.mail_bytes = round_up(at.scales + plan.rows * at.row_scale_bytes, kAlignment);
   at.carries = size_t(plan.splits) * plan.rows * at.outputs * size_of(problem.dtype);
   at.tile_workspace =
       at.carries + carry_planes(problem) * plan.rows * at.units * size_of(real_of(problem.dtype));
-  place_workspace(plan, true, packed_bytes);
+
+  // The workspace holds all counters and operands, which start as zeros, then each tile's partial
+  // sums and carries, then the packed R that is streamed.
+  const size_t tiles = size_t(plan.teams) * plan.tiles;
+  at.tiles_at = tiles * 2 * kCounterBytes;
+  at.zeroed_bytes = at.tiles_at + tiles * at.mail_bytes;
+  at.packed_at = at.zeroed_bytes + tiles * at.tile_workspace;
+  at.workspace_bytes = at.packed_at + plan.teams * plan.team * at.packed_bytes;
 }
 
 }  // namespace

@@ -15,7 +15,8 @@ HASTE_DEVICE void multiply_plainly(const Team& team, int warp) {
   const auto fold = [](Quad<T> x, int distance) {
     return Quad<T>::each([&](int i) { return x.v[i] + __shfl_xor_sync(~0u, x.v[i], distance); });
   };
-  for_each_product<T>(team, [&](const StreamedTile<T>& tile, const Party&) {
+  for_each_product<T>(team, [&](const StreamedTile<T>& tile, int n) {
+    Party{multiplier_barrier(), int(threadIdx.x)}.await(team, tile.operand_counter(), n + 1);
 #pragma unroll 1
     for (int output = jobs.first_output; output < at.outputs; output += jobs.stride) {
       Quad<T> sums[kRows] = {};
@@ -38,6 +39,7 @@ HASTE_DEVICE void multiply_plainly(const Team& team, int warp) {
         if (lane_input() == 0 && row < team.plan.rows) total.store(displace(partials, row, at.outputs * sizeof(T)));
       }
     }
+    tile.product_barrier().arrive();
   });
 }
 

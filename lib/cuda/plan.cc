@@ -32,8 +32,7 @@ class Search {
       streamed(Family::kPlain, kPlainRowBytes / size_of(real_of(problem_.dtype)));
     } else {
       resident();
-      // Without Hopper's registers, sums of only half as many rows fit beside a stage of R.
-      streamed(Family::kStreamed, kStreamedRows / (limits_.register_chunks < 8 ? 2 : 1));
+      streamed(Family::kStreamed, kStreamedRows);
     }
     return std::move(found_);
   }

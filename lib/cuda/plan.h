@@ -16,6 +16,8 @@ namespace haste::cuda {
 constexpr int kWarp = 32;
 constexpr int kMultipliers = 8;  // warps
 constexpr int kRoleThreads = kMultipliers * kWarp, kBlockThreads = 2 * kRoleThreads;
+// A streamed block has four more warps: two fetch, and two signal.
+constexpr int kFetcherThreads = 2 * kWarp, kStreamedThreads = kBlockThreads + 4 * kWarp;
 constexpr int kPairRegisters = 65536 / kRoleThreads;  // of one thread of each role
 constexpr int kElementwiseThreads = 64;
 
@@ -24,16 +26,17 @@ constexpr int kChunk = 32;  // R is held in square chunks of this side
 constexpr int kChunkBytes = kChunk * kChunk * 2;
 
 constexpr int kResidentRows = 8, kResidentTiles = 4, kResidentJobs = 4;
-constexpr int kStreamedRows = 64, kStreamedTiles = 8;
+constexpr int kStreamedRows = 64, kStreamedTiles = 6;
 constexpr int kPlainRowBytes = 64;  // a tile of the plain family has this many bytes per unit
 constexpr int kPanel = kMultipliers * kChunk;  // outputs of one job of a streamed block
 
 constexpr int kResidentAhead = 4, kElementwiseAhead = 12;  // steps by which inputs are fetched early
 
 // A streamed product goes by stages of a few chunks, and has a ring of several stages of operand.
-constexpr int kStageChunks = 4, kStages = 3, kBandRows = 16;
+constexpr int kStageChunks = 2, kStages = 4, kBandRows = 16;
 constexpr int kStageBytes = kMultipliers * kStageChunks * kChunkBytes;  // of a block's R
 
+constexpr int kMailBatch = 8;       // vectors that a thread waits for at once
 constexpr int kCounterBytes = 128;  // counters in global memory each have a cache line
 
 // Where things are, in bytes. layout.cc has the details.
@@ -43,6 +46,7 @@ struct Layout {
   int depth;         // chunks summed by one job
   int jobs;          // of the busiest warp
   int held;          // of its chunks, how many are in registers; streamed: in shared memory
+  int kept;          // streamed: of its other chunks, how many L2 is asked to keep
   int slab_bytes;    // of the operand
   int plane_bytes;   // of the operand: the slabs of `units`
   int tile_threads;  // resident: pointwise threads of a tile
@@ -51,15 +55,16 @@ struct Layout {
   int operand, operand_bytes, product, product_bytes, source_bytes, pair_bytes, sources;
   uint32_t units_reciprocal;  // 2^32 / units, rounded up
   int operand_flip, product_flip;  // from each to its second copy; 0 if it has none
-  int scattered_bytes;  // that a block of a cluster receives backward
+  int scattered_bytes;  // that a block receives backward
+  int folded_sources;   // what is left of the sources once a grid has collected them
   int outbox, shares, share_bytes, tile_bytes;
 
-  int ring, weights, shared_bytes;  // in the block's shared memory
+  int mailboxes, inverses, ring, weights, shared_bytes;  // in the block's shared memory
 
   // In each tile's part of the workspace.
-  size_t mail_bytes, carries, tile_workspace;
+  size_t mail_bytes, scales, row_scale_bytes, carries, tile_workspace;
   // In the workspace.
-  size_t zeroed_bytes, tiles_at, packed_at, workspace_bytes;
+  size_t zeroed_bytes, tiles_at, packed_at, packed_bytes, workspace_bytes;
 
   HASTE_INLINE int chunks() const { return jobs * depth; }
 };
@@ -94,20 +99,21 @@ void for_each_field(const Plan& plan, F&& f) {
   f("microseconds", plan.microseconds);
 }
 
+// How many chunks of R a resident warp holds in registers. Hopper can give the multipliers some of
+// the pointwise warps' registers, unless norms need them.
+constexpr int kFewChunks = 5, kManyChunks = 8;
+constexpr int register_chunks(int most, int norms) { return norms ? smaller(most, kFewChunks) : most; }
+
 // The lanes that the kernels are compiled for. Resident cells without norms also have four.
 constexpr int kNarrowLanes = 2;
 constexpr int streamed_lanes(int element_bytes, bool backward, int norms) {
   return element_bytes == 8 || (backward && norms) ? kNarrowLanes : 4;
 }
 
-// A slab of the operand holds 16-bit values and, if it is `scaled`, then each row's scale.
-constexpr int tensor_slab_bytes(int rows, bool scaled) {
-  return rows * kSlab * 2 + scaled * round_up(rows, 8) * int(sizeof(float));
-}
-
 // A resident block adds partial sums in batches of this many, and keeps zeros for the rest of one.
 constexpr int source_batch(Family family, bool backward) {
-  return (family == Family::kCluster ? 2 : 1) * (backward ? 2 : 1);
+  const bool is_team = family == Family::kCluster || family == Family::kGrid;
+  return (is_team ? 2 : 1) * (backward ? 2 : 1);
 }
 
 // One warp's share of one step in the ring of prefetched inputs: planes, scales and control.

@@ -18,12 +18,11 @@
 
 namespace haste::cuda {
 
+// Hopper alone moves registers between warps, and has warpgroup products.
 #if defined(__CUDA_ARCH_FEAT_SM90_ALL)
-constexpr bool kMovesRegisters = true;
-constexpr int kRegisterChunks = 8;
+constexpr bool kIsHopper = true;
 #else
-constexpr bool kMovesRegisters = false;
-constexpr int kRegisterChunks = 5;
+constexpr bool kIsHopper = false;
 #endif
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
@@ -39,7 +38,7 @@ constexpr bool kHasClusters = true;
 #endif
 
 HASTE_DEVICE char* shared_memory() {
-  extern __shared__ __align__(128) char bytes[];
+  extern __shared__ __align__(256) char bytes[];
   return bytes;
 }
 
@@ -68,13 +67,6 @@ HASTE_DEVICE uint2 load_early(uint32_t address) {
   return value;
 }
 
-// From shared or global memory, without a branch.
-HASTE_DEVICE void load_if(uint4& value, const void* address, int condition) {
-  asm volatile("{.reg .pred p; setp.ne.b32 p, %5, 0; @p ld.v4.b32 {%0,%1,%2,%3}, [%4];}"
-               : "+r"(value.x), "+r"(value.y), "+r"(value.z), "+r"(value.w)
-               : "l"(address), "r"(condition));
-}
-
 // Hides how a value was found, so that the compiler keeps it in a register rather than finding it
 // again in a loop. The whole warp calls this.
 template <class Word>
@@ -97,6 +89,13 @@ struct Barrier {
   HASTE_DEVICE void sync() const {
     asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory");
   }
+  HASTE_DEVICE bool any(int condition) const {
+    asm volatile("{.reg .pred p; setp.ne.b32 p, %0, 0; bar.red.or.pred p, %1, %2, p; selp.b32 %0, 1, 0, p;}"
+                 : "+r"(condition)
+                 : "r"(name), "r"(threads)
+                 : "memory");
+    return condition;
+  }
   HASTE_DEVICE void arrive() const {
     asm volatile("bar.arrive %0, %1;" ::"r"(name), "r"(threads) : "memory");
   }
@@ -104,16 +103,21 @@ struct Barrier {
 
 template <int kRegisters>
 HASTE_DEVICE void raise_registers() {
-  if constexpr (kMovesRegisters) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
 }
 
 template <int kRegisters>
 HASTE_DEVICE void lower_registers() {
-  if constexpr (kMovesRegisters) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
 }
 
 HASTE_DEVICE float approximate_tanh(float x) {
   asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+HASTE_DEVICE float approximate_inverse(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
 
@@ -162,6 +166,21 @@ HASTE_DEVICE void await_copies() {
   if constexpr (kHasTensorKernels) asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 }
 
+// A vector in global memory that other blocks read or write meanwhile, always whole.
+HASTE_DEVICE void store_relaxed(void* address, uint4 value) {
+  asm volatile("{.reg .b128 v; mov.b128 v, {%1,%2,%3,%4}; st.relaxed.gpu.global.b128 [%0], v;}" ::"l"(address),
+               "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w)
+               : "memory");
+}
+
+HASTE_DEVICE void load_relaxed(uint4& value, const void* address, int condition) {
+  asm volatile("{.reg .pred p; .reg .b128 v; setp.ne.b32 p, %5, 0; mov.b128 v, {%0,%1,%2,%3};"
+               " @p ld.relaxed.gpu.global.b128 v, [%4]; mov.b128 {%0,%1,%2,%3}, v;}"
+               : "+r"(value.x), "+r"(value.y), "+r"(value.z), "+r"(value.w)
+               : "l"(address), "r"(condition)
+               : "memory");
+}
+
 // A counter in global memory. Whoever awaits a value sees what was written before it was reached.
 HASTE_DEVICE void release_counter(uint32_t* counter) {
   asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(counter) : "memory");
@@ -178,13 +197,23 @@ HASTE_DEVICE void cluster_sync() {
   HASTE_SM90("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 }
 
-// An mbarrier that counts the bytes which the blocks of a cluster send to this one.
+// An mbarrier that counts bytes as they arrive in this block's shared memory.
 struct Mailbox {
   uint32_t address;
 
-  HASTE_DEVICE void initialize() const {
-    HASTE_SM90("mbarrier.init.shared::cta.b64 [%0], 1; fence.mbarrier_init.release.cluster;" ::"r"(address)
-               : "memory");
+  HASTE_DEVICE void initialize(int arrivals = 1) const {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
+    if (kHasClusters) HASTE_SM90("fence.mbarrier_init.release.cluster;" ::: "memory");
+  }
+
+  HASTE_DEVICE void arrive(int condition) const {
+    asm volatile("{.reg .pred p; .reg .b64 state; setp.ne.b32 p, %1, 0; @p mbarrier.arrive.shared.b64 state, [%0];}" ::"r"(address), "r"(condition)
+                 : "memory");
+  }
+
+  // Arrives when this thread's copy_async() calls so far are done.
+  HASTE_DEVICE void arrive_after_copies() const {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(address) : "memory");
   }
 
   HASTE_DEVICE void expect(int bytes, int condition) const {
@@ -193,13 +222,30 @@ struct Mailbox {
                : "memory");
   }
 
+  // Copies from global memory to this block's address `to`. L2 drops it first, unless it `keeps` it.
+  HASTE_DEVICE void fetch(uint32_t to, const void* from, int bytes, bool keeps) const {
+    HASTE_SM90(
+        "{.reg .pred p; .reg .b64 policy, normal; setp.ne.b32 p, %4, 0;"
+        " createpolicy.fractional.L2::evict_first.b64 policy; createpolicy.fractional.L2::evict_normal.b64 normal;"
+        " selp.b64 policy, normal, policy, p;"
+        " cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+        " [%0], [%1], %2, [%3], policy;}" ::"r"(to),
+        "l"(from), "r"(bytes), "r"(address), "r"(int(keeps))
+        : "memory");
+  }
+
   // Waits for delivery number `round`, counted from 0.
   HASTE_DEVICE void await(int round) const {
-    HASTE_SM90(
-        "{.reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;"
-        " @!done bra again;}" ::"r"(address),
-        "r"(round & 1)
-        : "memory");
+#define HASTE_AWAIT(how)                                                                          \
+  asm volatile("{.reg .pred done; again: mbarrier." how ".parity.shared.b64 done, [%0], %1;"      \
+               " @!done bra again;}" ::"r"(address), "r"(round & 1)                               \
+               : "memory")
+    if constexpr (kHasClusters) {
+      HASTE_AWAIT("try_wait");
+    } else {
+      HASTE_AWAIT("test_wait");
+    }
+#undef HASTE_AWAIT
   }
 
   // Writes to address `to` of block `rank`, and counts the bytes on this mailbox's twin there.

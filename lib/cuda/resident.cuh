@@ -7,10 +7,6 @@
 
 namespace haste::cuda {
 
-// Hopper moves registers from the pointwise warps to the multipliers.
-template <class Pass>
-constexpr int kPointwiseRegisters = Pass::X::kLanes > kNarrowLanes || Pass::Cell::kNorms ? 88 : 72;
-
 template <class Pass, Family kFamily>
 HASTE_DEVICE void run_pointwise(const Team& team, int warp) {
   const Layout& at = team.plan.layout;
@@ -18,19 +14,22 @@ HASTE_DEVICE void run_pointwise(const Team& team, int warp) {
   ResidentLink<Pass, kFamily> link(team, tile, warp % tile_warps * kWarp + lane_index());
   const Place place = team.place(tile, link.row, team.rank * at.units + link.unit);
   const bool live = link.present && link.row < team.live_rows(tile) && place.unit < team.call.width;
-  walk<kFamily != kAnyFamily>(team.call, place, live, InputRing<Pass, kResidentAhead>(at.ring, warp), link);
+  walk<kFamily == Family::kBlock || kFamily == Family::kCluster>(team.call, place, live, InputRing<Pass, kResidentAhead>(at.ring, warp), link);
 }
 
-// The fastest steps get loops of their own. Those with norms or in a grid would gain too little.
+// The fastest steps get lean loops of their own.
 template <class Pass>
 HASTE_DEVICE void choose_pointwise(const Team& team, int warp) {
+  const Family family = team.plan.family;
   if (warp * kWarp >= team.plan.tiles * team.plan.layout.tile_threads) return;
+  if (family == Family::kGrid) return run_pointwise<Pass, Family::kGrid>(team, warp);
   if constexpr (Pass::Cell::kNorms == 0) {
-    const Family family = is_lean(team.call) ? team.plan.family : kAnyFamily;
-    if (family == Family::kBlock) return run_pointwise<Pass, Family::kBlock>(team, warp);
-    if (kHasClusters && family == Family::kCluster) return run_pointwise<Pass, Family::kCluster>(team, warp);
+    if (is_lean(team.call)) {
+      if (kHasClusters && family == Family::kCluster) return run_pointwise<Pass, Family::kCluster>(team, warp);
+      return run_pointwise<Pass, Family::kBlock>(team, warp);
+    }
   }
-  run_pointwise<Pass, kAnyFamily>(team, warp);
+  run_pointwise<Pass, kBlockOrCluster>(team, warp);
 }
 
 template <class Pass>
@@ -44,18 +43,25 @@ __global__ __launch_bounds__(kBlockThreads, 1) void resident_kernel(
       reinterpret_cast<uint4*>(shared_memory())[i] = {};
     }
     __syncthreads();
+    if (kScaled<typename Pass::T> && threadIdx.x < plan.tiles * kResidentRows) {
+      shared<uint32_t>(Tile(team, threadIdx.x / kResidentRows).references())[threadIdx.x % kResidentRows] = kFirstReference;
+    }
     if (cluster) {
       if (threadIdx.x < plan.tiles * Tile::kMailboxes) {
         Tile(team, threadIdx.x / Tile::kMailboxes).mailbox(threadIdx.x % Tile::kMailboxes).initialize();
       }
       cluster_sync();
+    } else {
+      __syncthreads();
     }
     const int warp = warp_index();
+    constexpr int kChunks = register_chunks(kIsHopper ? kManyChunks : kFewChunks, Pass::Cell::kNorms);
+    constexpr int kPointwiseRegisters = Pass::X::kLanes > kNarrowLanes ? 88 : 80;
     if (warp < kMultipliers) {
-      raise_registers<kPairRegisters - kPointwiseRegisters<Pass>>();
-      ResidentMultiplier<typename Pass::T, Pass::kBackward, Pass::Cell::kNorms>(team, warp).run();
+      if constexpr (kChunks == kManyChunks) raise_registers<kPairRegisters - kPointwiseRegisters>();
+      ResidentMultiplier<typename Pass::T, Pass::kBackward, kChunks>(team, warp).run();
     } else {
-      lower_registers<kPointwiseRegisters<Pass>>();
+      if constexpr (kChunks == kManyChunks) lower_registers<kPointwiseRegisters>();
       choose_pointwise<Pass>(team, warp - kMultipliers);
     }
     if (cluster) cluster_sync();

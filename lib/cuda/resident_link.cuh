@@ -5,8 +5,8 @@
 
 namespace haste::cuda {
 
-// kFamily is the family, if the loop is compiled for only one.
-constexpr auto kAnyFamily = Family(-1);
+// kFamily is the family, or else kBlockOrCluster.
+constexpr auto kBlockOrCluster = Family(-1);
 template <class Pass, Family kFamily>
 class ResidentLink {
   using T = typename Pass::T;
@@ -20,39 +20,45 @@ class ResidentLink {
   bool present;   // false for the threads that fill up a tile's last warp
 
   HASTE_DEVICE ResidentLink(const Team& team, int tile, int thread)
-      : tile_(team, tile), party_{{}, thread} {
+      : tile_(team, tile), thread_(thread) {
     const int per_row = at().units / X::kLanes;
     present = thread < plan().rows * per_row;
     row = min(thread / per_row, plan().rows - 1), unit = thread % per_row * X::kLanes;
-    tile_.pin(), party_.barrier = tile_.party_barrier();
-    const OperandSlot slot(plan(), row, unit);
-    operand_ = pinned(tile_.memory + (gathers() ? at().outbox : at().operand) + slot.value);
-    to_scale_ = kScaled<T> ? pinned(slot.scale) : 0;
+    tile_.pin();
+    const int slot = unit / kSlab * at().slab_bytes + (row * kSlab + unit % kSlab) * 2;
+    operand_ = pinned(tile_.memory + (gathers() ? at().outbox : at().operand) + slot);
+    const bool writes_tag = kScaled<T> && present && unit % kSlab == 0;
+    to_tag_ = pinned(writes_tag ? (plan().rows - row) * kSlab * 2 + row * 4 : 0);
     product_ = pinned(tile_.memory + at().product + tile_.product_offset(row, unit));
-    operand_flip_ = in(Family::kCluster) ? uniform(at().operand_flip) : 0;
+    operand_flip_ = in(Family::kBlock) ? 0 : uniform(at().operand_flip);
     product_flip_ = in(Family::kCluster) && kBackward ? uniform(at().product_flip) : 0;
     plane_bytes_ = uniform(kBackward ? at().plane_bytes : at().units * int(sizeof(float)));
-    source_bytes_ = uniform(at().source_bytes), sources_ = uniform(at().sources);
-    if (!kBackward) operand_slice_ = Slice(party_, at().plane_bytes);
-    if (Pass::Cell::kNorms) share_slice_ = Slice(party_, at().units / kSlab * plan().rows * int(sizeof(float4)));
+    source_bytes_ = uniform(at().source_bytes), sources_ = uniform(at().folded_sources);
+    if (!kBackward) operand_slice_ = Slice(thread, at().tile_threads, at().plane_bytes);
+    if (Pass::Cell::kNorms) share_slice_ = Slice(thread, at().tile_threads, at().units / kSlab * plan().rows * int(sizeof(float4)));
   }
 
   HASTE_DEVICE void send(const X* sent) {
     const int flip = (n_ & 1) * operand_flip_;
-    write_operand<T, Pass::kSent>(shared(operand_ + (kBackward ? flip : 0)), to_scale_, plane_bytes_, sent, present);
-    if (gathers()) return spread(operand_slice_, at().outbox, at().operand + flip, tile_.mailbox(n_ & 1));
+    SlabScale scale{};
+    if constexpr (kScaled<T>) scale = choose_scale<Pass::kSent>(sent, shared<uint32_t>(tile_.references())[row], present);
+    HASTE_UNROLL
+    for (int j = 0; j < Pass::kSent; ++j) {
+      const uint32_t to = operand_ + (kBackward ? flip + j * plane_bytes_ : 0);
+      if (present) (kScaled<T> ? sent[j] * X(scale.factor) : sent[j]).store(shared<HalfOf<T>>(to));
+      if (kScaled<T> && to_tag_) *shared<uint32_t>(to + to_tag_) = scale.tag;
+    }
+    if (gathers()) return spread(operand_slice_, at().outbox, at().operand + flip, tile_.mailbox(n_ & 1), tile_.mail(n_));
     tile_.operand_barrier().arrive();
   }
 
   HASTE_DEVICE void deliver() {
-    if (kBackward && in(Family::kCluster)) tile_.mailbox(n_ & 1).expect(at().scattered_bytes, party_.thread == 0);
-    if (__builtin_expect(!in(Family::kGrid), true)) return;
+    if (kBackward && in(Family::kCluster)) tile_.mailbox(n_ & 1).expect(at().scattered_bytes, thread_ == 0);
+    if (!in(Family::kGrid)) return;
     if constexpr (kBackward) {
-      party_.release(tile_.product_barrier(), counter());
-      fetch(at().product, tile_.team.rank * at().product_bytes, at().sources * at().source_bytes);
-      party_.barrier.sync();
+      fold_mail();
     } else {
-      fetch(at().operand, 0, plan().team * operand_slice_.bytes);
+      fetch(at().operand, tile_.mail(n_), plan().team * operand_slice_.bytes);
       tile_.operand_barrier().arrive();
     }
   }
@@ -83,10 +89,10 @@ class ResidentLink {
       }
       return kCount;
     };
-    constexpr int kBatch = source_batch(kFamily == kAnyFamily ? Family::kBlock : kFamily, kBackward);
+    constexpr int kBatch = source_batch(kFamily, kBackward);
     int left = sources_ - add(std::integral_constant<int, kBatch>{}, true);
     if (__builtin_expect(left <= 0, true)) return;
-    if constexpr (kBackward && kFamily != Family::kBlock) {
+    if constexpr (kBackward && kFamily != Family::kBlock && kFamily != Family::kGrid) {
 #pragma unroll 1
       while (left >= 12) left -= add(std::integral_constant<int, 12>{}, false);
     }
@@ -104,21 +110,27 @@ class ResidentLink {
       shared<float4>(tile_.memory + (alone ? shares : outbox))[unit / kSlab * rows + row] = {
           share.count, share.first, share.second};
     }
-    if (!alone) spread(share_slice_, outbox, shares, tile_.mailbox(2 + stage));
+    const Mail mail = tile_.mail(n_ - 1).from(at().mail_bytes - (1 + stage) * at().share_bytes);
+    if (!alone) spread(share_slice_, outbox, shares, tile_.mailbox(2 + stage), mail);
     if (in(Family::kCluster)) {
       tile_.mailbox(2 + stage).await(n_ - 1);
     } else {
-      if (!alone) fetch(shares, 0, at().share_bytes);
-      party_.barrier.sync();
+      if (in(Family::kGrid)) fetch(shares, mail, at().share_bytes);
+      tile_.party_barrier().sync();
     }
-    Share<float> all{};
+    const float4* const column = shared<float4>(tile_.memory + shares) + row;
     const int slabs = plan().team * (at().units / kSlab);
+    const float pivot = column->y;
+    Share<float> all{};
 #pragma unroll 1
-    for (int slab = party_.thread % kSlabThreads; slab < slabs; slab += kSlabThreads) {
-      const float4 other = shared<float4>(tile_.memory + shares)[slab * rows + row];
-      all = Pass::merge(all, {other.x, other.y, other.z});
+    for (int first = thread_ % kSlabThreads; first < slabs; first += 2 * kSlabThreads) {
+      HASTE_UNROLL
+      for (int slab = first; slab <= first + kSlabThreads; slab += kSlabThreads) {
+        const float4 other = slab < slabs ? column[slab * rows] : float4{};
+        all = Pass::add(all, Pass::about({other.x, other.y, other.z}, pivot));
+      }
     }
-    return Pass::finish(merge_lanes<Pass, kSlabThreads>(all));
+    return Pass::finish(Pass::centred(add_lanes<Pass, kSlabThreads>(all), pivot));
   }
 
  private:
@@ -127,27 +139,29 @@ class ResidentLink {
     int bytes, offset, first, stride;
 
     Slice() = default;
-    HASTE_DEVICE Slice(const Party& party, int bytes) : bytes(bytes) {
+    HASTE_DEVICE Slice(int thread, int threads, int bytes) : bytes(bytes) {
       const int vectors = bytes / 16;
-      offset = pinned(party.thread % vectors * 16), stride = pinned(party.barrier.threads / vectors);
-      first = pinned(party.thread / vectors < stride ? party.thread / vectors : kMaxCluster);
+      offset = pinned(thread % vectors * 16), stride = pinned(threads / vectors);
+      first = pinned(thread / vectors < stride ? thread / vectors : kMaxCluster);
     }
   };
 
   HASTE_DEVICE const Plan& plan() const { return tile_.team.plan; }
   HASTE_DEVICE const Layout& at() const { return tile_.at; }
-  HASTE_DEVICE bool in(Family family) const { return kFamily == kAnyFamily ? tile_.in(family) : kFamily == family; }
+  HASTE_DEVICE bool in(Family family) const {
+    if (kFamily != kBlockOrCluster || family == Family::kGrid) return kFamily == family;
+    return (kHasClusters && tile_.in(Family::kCluster)) == (family == Family::kCluster);
+  }
   HASTE_DEVICE bool gathers() const { return !kBackward && !in(Family::kBlock); }
-  HASTE_DEVICE uint32_t* counter() const { return tile_.team.counter(tile_.index, 0); }
 
   // Starts to all-gather the blocks' outboxes into `inbox`. Both are in the tile's memory.
-  HASTE_DEVICE void spread(const Slice& slice, int outbox, int inbox, Mailbox mailbox) {
+  HASTE_DEVICE void spread(const Slice& slice, int outbox, int inbox, Mailbox mailbox, Mail mail) {
     const int rank = tile_.team.rank, team = tile_.team.size, offset = rank * slice.bytes + slice.offset;
-    party_.barrier.sync();
+    tile_.party_barrier().sync();
     const uint4 vector = *shared<uint4>(tile_.memory + outbox + slice.offset);
-    if (__builtin_expect(in(Family::kGrid), false)) {
-      if (slice.first == 0) *reinterpret_cast<uint4*>(displace(tile_.mail(meetings_), offset, 1)) = vector;
-      return party_.release(party_.barrier, counter());
+    if (in(Family::kGrid)) {
+      if (slice.first == 0) mail.post(offset, vector);
+      return;
     }
 #pragma unroll 1
     for (unsigned target = rank + slice.first; target < rank + team; target += slice.stride) {
@@ -155,25 +169,40 @@ class ResidentLink {
       if ((target += slice.stride) >= rank + team) break;  // two at a time, for fewer jumps
       mailbox.send(min(target, target - team), tile_.memory + inbox + offset, vector);
     }
-    mailbox.expect(team * slice.bytes, party_.thread == 0);
+    mailbox.expect(team * slice.bytes, thread_ == 0);
   }
 
-  // Ends a grid's meeting: waits for the team, and copies this block's mail to `inbox`.
-  HASTE_DEVICE void fetch(int inbox, int offset, int bytes) {
-    party_.await(tile_.team, counter(), meetings_ + 1);
-    party_.copy(shared(tile_.memory + inbox), tile_.mail(meetings_++) + offset, bytes);
-    commit_copies();
-    await_copies<0>();
+  // Ends a grid's all-gather.
+  HASTE_DEVICE void fetch(int inbox, Mail mail, int bytes) const {
+    mail.collect(thread_ * 16, tile_.party_threads * 16, bytes, [&](int offset, uint4 vector, bool exists) {
+      store_shared(tile_.memory + inbox + offset, vector, exists);
+    });
+  }
+
+  // Collects a grid's partial sums. Each thread adds up one vector of several sources on the way.
+  HASTE_DEVICE void fold_mail() const {
+    constexpr int kValues = 16 / sizeof(T);
+    using Sum = Units<float, kValues, false>;
+    const int bytes = at().sources * at().source_bytes, stride = at().folded_sources * at().source_bytes;
+    Sum total(0);
+    tile_.product_barrier().sync();  // asking sooner would only slow the multipliers' stores
+    if (thread_ * 16 < stride) {
+      tile_.mail(n_).from(tile_.team.rank * bytes).collect(thread_ * 16, stride, bytes, [&](int, uint4 vector, bool exists) {
+        if (exists) total = total + Sum::load(reinterpret_cast<const T*>(&vector));
+      });
+      total.store(shared<T>(tile_.memory + at().product + thread_ * 16));
+    }
+    tile_.party_barrier().sync();
   }
 
   Tile tile_;
-  Party party_;
+  int thread_;
   uint32_t operand_, product_;  // this thread's addresses
-  int to_scale_, operand_flip_, product_flip_, source_bytes_, sources_;
+  int to_tag_;  // from its values to its slab's tag, if it writes that
+  int operand_flip_, product_flip_, source_bytes_, sources_;
   int plane_bytes_;  // between gates, in the operand or the product
   Slice operand_slice_, share_slice_;
   int n_ = 0;  // exchanges that have ended
-  uint32_t meetings_ = 0;
 };
 
 }  // namespace haste::cuda

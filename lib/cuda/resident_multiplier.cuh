@@ -8,7 +8,7 @@
 
 namespace haste::cuda {
 
-template <class T, bool kBackward, int kNorms>
+template <class T, bool kBackward, int kRegisterChunks>
 class ResidentMultiplier {
   using Tile = ResidentTile<T, kBackward>;
   static constexpr int kOutputBytes = 4;  // from one output to the next, in either kind of Wire
@@ -24,11 +24,10 @@ class ResidentMultiplier {
     load_weights(first_output, split * at_.depth * kChunk);
 
     const int row = lane_index() % 4 * 2, source = kBackward ? team.rank * plan.splits + split : split;
-    const int2 offsets = Fragment<T>::offsets(plan.rows);
+    const int own_row = min(lane_index() / 4, plan.rows - 1);
     tile_.pin();
     slab_bytes_ = uniform(at_.slab_bytes), row_bytes_ = uniform(at_.pair_bytes / 2), depth_ = uniform(at_.depth);
-    operand_ = pinned(at_.operand + split * at_.depth * kChunkSlabs * at_.slab_bytes + offsets.x);
-    to_scales_ = kScaled<T> ? pinned(offsets.y - offsets.x) : 0;
+    operand_ = pinned(at_.operand + split * at_.depth * kChunkSlabs * at_.slab_bytes + (own_row * kSlab + lane_input()) * 2);
     output_ = pinned(first_output + lane_output());
     product_ = pinned(source * at_.source_bytes + tile_.product_offset(row, output_));
     // A grid fetches its mail whole, so it also writes the row after an odd last one.
@@ -62,25 +61,33 @@ class ResidentMultiplier {
 
   template <int kJobs>
   HASTE_DEVICE void run() {
-    const bool cluster = pinned(int(tile_.in(Family::kCluster)));
+    const Family family = Family(pinned(int(team_.plan.family)));
     const int tiles = uniform(team_.plan.tiles), tile_bytes = uniform(at_.tile_bytes);
     const int flip = uniform(at_.operand_flip), last = uniform(team_.call.steps);
 #pragma unroll 1
     for (n_ = 0; n_ <= last;) {
       const uint32_t operand = tile_.memory + operand_ + (n_ & 1) * flip;
-      if (!kBackward && cluster) {
+      if (!kBackward && family == Family::kCluster) {
         tile_.mailbox(n_ & 1).await(n_ >> 1);
       } else {
         tile_.operand_barrier().sync();
       }
-      // Jobs go in pairs, which saves registers and sends the first sums sooner.
-      static_for<(kJobs + 1) / 2>([&](auto pair) {
-        constexpr int kFirst = 2 * decltype(pair)::value, kCount = smaller(kJobs - kFirst, 2);
-        Sums<T> sums[2];
+      float2 inverses{};
+      if constexpr (kScaled<T>) {
+        unify_scales(team_.plan, operand - operand_ + at_.operand, tile_.references());
+        const float2 references = shared<float2>(tile_.references())[lane_index() % 4];
+        const float own = __uint_as_float(scale_.inverse());
+        inverses = {references.x * own, references.y * own};
+      }
+      // Jobs mostly go in pairs, which saves registers and sends the first sums sooner.
+      constexpr int kTogether = kJobs == 3 && !kBackward ? 3 : 2;
+      static_for<ceil_div(kJobs, kTogether)>([&](auto turn) {
+        constexpr int kFirst = kTogether * decltype(turn)::value, kCount = smaller(kJobs - kFirst, kTogether);
+        Sums sums[kTogether];
         multiply<kJobs, kFirst, kCount>(operand, sums);
-        emit<kFirst, kCount>(sums, cluster);
+        emit<kFirst, kCount>(sums, inverses, family);
       });
-      if (!(kBackward && cluster)) tile_.product_barrier().arrive();
+      if (!kBackward || family != Family::kCluster) tile_.product_barrier().arrive();
       const bool wraps = tile_.index + 1 == tiles;
       const int hop = wraps ? 1 - tiles : 1;
       tile_.index += hop, tile_.memory += hop * tile_bytes, n_ += wraps;
@@ -90,57 +97,53 @@ class ResidentMultiplier {
   // Multiplies kCount jobs from job kFirst on. So that more products overlap, one job keeps two
   // sums, and if it is the warp's only one it takes its columns in pairs.
   template <int kJobs, int kFirst, int kCount>
-  HASTE_DEVICE void multiply(uint32_t operand, Sums<T>* sums) const {
+  HASTE_DEVICE void multiply(uint32_t operand, Sums* sums) const {
     constexpr int kColumns = kJobs == 1 ? 2 : 1;
     constexpr int kHeldColumns = round_up(ceil_div(kRegisterChunks - kFirst, kJobs), kColumns);
-    constexpr bool kTwoSums = kCount == 1 && !kScaled<T>;
-    Fragment<T> next[kColumns];
-    const auto load = [&](int c) {
-      next[c] = Fragment<T>::template load<true>(operand, operand + to_scales_, slab_bytes_);
-      operand += kChunkSlabs * slab_bytes_;
+    constexpr bool kTwoSums = kCount == 1;
+    struct Fragment {
+      uint2 slabs[kChunkSlabs];
+    } next[kColumns];
+    const auto load = [&](Fragment& fragment) {
+      for (uint2& slab : fragment.slabs) slab = load_early(operand), operand += slab_bytes_;
     };
-    const auto take = [&](int column, bool may_be_held) {
+    const auto take = [&](int column, const Fragment& fragment, bool may_be_held) {
       HASTE_UNROLL
-      for (int c = 0; c < kColumns; ++c) {
-        const Fragment<T> fragment = next[c];
-        if (kColumns == 1) load(c);
+      for (int j = 0; j < kCount; ++j) {
+        const int i = column * kJobs + kFirst + j;
+        const bool held = may_be_held && i < kRegisterChunks;
+        const Chunk chunk = held ? held_[i] : Chunk::load(shared(spilled_ + i * kChunkBytes));
         HASTE_UNROLL
-        for (int j = 0; j < kCount; ++j) {
-          const int i = (column + c) * kJobs + kFirst + j;
-          const bool held = may_be_held && i < kRegisterChunks;
-          const Chunk chunk = held ? held_[i] : Chunk::load(shared(spilled_ + i * kChunkBytes));
-          HASTE_UNROLL
-          for (int s = 0; s < kChunkSlabs; ++s) sums[kTwoSums ? s : j].add_slab(chunk, fragment, s);
-        }
-        if (kColumns > 1) load(c);
+        for (int s = 0; s < kChunkSlabs; ++s) sums[kTwoSums ? s : j].template add_slab<T>(chunk, s, fragment.slabs[s]);
       }
     };
-    HASTE_UNROLL
-    for (int c = 0; c < kColumns; ++c) load(c);
+    for (Fragment& fragment : next) load(fragment);
     [&] {
       HASTE_UNROLL
-      for (int column = 0; column < kHeldColumns; column += kColumns) {
-        take(column, true);
-        if (depth_ == column + kColumns) return;
+      for (int column = 0; column < kHeldColumns; ++column) {
+        const Fragment fragment = next[column % kColumns];
+        load(next[column % kColumns]);
+        take(column, fragment, true);
+        if ((column + 1) % kColumns == 0 && depth_ == column + 1) return;
       }
       int column = kHeldColumns;
 #pragma unroll 1
       do {
-        take(column, false);
-      } while ((column += kColumns) < depth_);
+        for (Fragment& fragment : next) take(column++, fragment, false), load(fragment);
+      } while (column < depth_);
     }();
     if constexpr (kTwoSums) sums[0].add(sums[1]);
   }
 
   // Hands a lane's sums to the blocks that own their units.
   template <int kFirst, int kCount>
-  HASTE_DEVICE void emit(const Sums<T>* sums, bool cluster) const {
+  HASTE_DEVICE void emit(const Sums* sums, float2 inverses, Family family) const {
     constexpr bool kTwoVectors = sizeof(typename Tile::Wire) == 4;
     uint4 vectors[kCount][2];
     HASTE_UNROLL
     for (int j = 0; j < kCount; ++j) {
       auto* wire = reinterpret_cast<typename Tile::Wire*>(vectors[j]);
-      sums[j].row(0, scale_).store(wire), sums[j].row(1, scale_).store(wire + 4);
+      sums[j].template row<T>(0, inverses).store(wire), sums[j].template row<T>(1, inverses).store(wire + 4);
     }
     const auto scatter = [&](auto write) {
       if (rows_ <= 0) return;
@@ -153,14 +156,12 @@ class ResidentMultiplier {
         if (kTwoVectors && rows_ > 1) write(owner, offset + row_bytes_, vectors[j][1]);
       }
     };
-    if (kBackward && kHasClusters && cluster) {
+    if (kBackward && kHasClusters && family == Family::kCluster) {
       const uint32_t product = tile_.memory + at_.product + (n_ & 1) * at_.product_flip;
       scatter([&](int owner, int offset, uint4 value) { tile_.mailbox(n_ & 1).send(owner, product + offset, value); });
-    } else if (kBackward && __builtin_expect(tile_.in(Family::kGrid), false)) {
-      char* const mail = tile_.mail(n_ * (kNorms + 1u));
-      scatter([&](int owner, int offset, uint4 value) {
-        *reinterpret_cast<uint4*>(displace(mail, owner * at_.product_bytes + offset, 1)) = value;
-      });
+    } else if (kBackward && family == Family::kGrid) {
+      const Mail mail = tile_.mail(n_);
+      scatter([&](int owner, int offset, uint4 value) { mail.post(owner * at_.scattered_bytes + offset, value); });
     } else {
       HASTE_UNROLL
       for (int j = 0; j < kCount; ++j) {
@@ -178,7 +179,7 @@ class ResidentMultiplier {
   Tile tile_;
   int n_;  // the exchange
   int jobs_, stride_, depth_, slab_bytes_, row_bytes_;  // `stride_` outputs lie between one job and the next
-  int operand_, to_scales_, product_;       // this lane's offsets
+  int operand_, product_;       // this lane's offsets
   int output_, rows_;  // this lane's first output, and how many rows there are from its first on
   uint32_t spilled_;   // where chunk 0 would be, if it were in shared memory
   Scale scale_;

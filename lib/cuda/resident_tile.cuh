@@ -3,13 +3,14 @@
 // Exchange n takes an operand from the pointwise threads to the multipliers, and the product back.
 // One of the two crosses between blocks: forward all-gathers the operand, and backward scatters
 // partial sums of the product. Inside a block, named barriers hand data over. In a cluster it is
-// sent to mailboxes. In a grid it is left in L2, and the pointwise threads fetch it.
+// sent to mailboxes. In a grid it is left in L2 as mail, and the pointwise threads fetch it.
 //
 // One warp's instructions between two barriers are what a step waits for, so both sides work out
 // their addresses before their loops.
 #pragma once
 
-#include "cuda/product.cuh"
+#include "cuda/mail.cuh"
+#include "cuda/resident_scales.cuh"
 #include "cuda/team.cuh"
 
 namespace haste::cuda {
@@ -44,11 +45,14 @@ struct ResidentTile {
   static constexpr int kMailboxes = 2 + kMaxNorms;
   HASTE_DEVICE Mailbox mailbox(int which) const { return {memory + 8 * which}; }
 
-  // A grid's meetings, which are its exchanges and its norms, use two halves of its mail in turn.
-  HASTE_DEVICE char* mail(int meeting) const {
-    return displace(static_cast<char*>(team.call.workspace) + at.tiles_at,
-                    (team.index * team.plan.tiles + index) * 2 + (meeting & 1), at.mail_bytes);
+  // Exchanges use two halves of a grid's mail in turn. Each half ends with the norms' shares.
+  HASTE_DEVICE Mail mail(int n) const {
+    char* const first = static_cast<char*>(team.call.workspace);
+    return Mail(displace(first, (team.index * team.plan.tiles + index) * 2 + (n & 1), at.mail_bytes), n >> 1);
   }
+
+  // The reference scale of each row: see resident_scales.cuh.
+  HASTE_DEVICE uint32_t references() const { return memory + 8 * kMailboxes; }
 
   // Where one source's sum is. 16-bit sums interleave two rows, to fill a vector.
   HASTE_DEVICE int product_offset(int row, unsigned output) const {

@@ -1,114 +1,126 @@
 // The multiplier warps of the streamed family.
-//
-// Each warp packs its chunks of R once, stage by stage: some stages into shared memory and the rest
-// into the workspace. It holds one stage in registers, and replaces each chunk with the next stage's
-// as soon as it is used. Products go through the stages forwards and backwards in turn, so that each
-// starts with what the one before left in the registers and in L2.
 #pragma once
 
-#include "cuda/streamed_tile.cuh"
+#include "cuda/streamed_ring.cuh"
 
 namespace haste::cuda {
 
 template <class T, bool kBackward>
 class StreamedMultiplier {
  public:
-  HASTE_DEVICE StreamedMultiplier(const Team& team, int warp) : team_(team), at_(team.plan.layout), jobs_(team, warp) {
-    job_stages_ = uniform(at_.depth / kStageChunks), held_ = uniform(at_.held / kStageChunks);
-    const int all = at_.jobs * job_stages_, own = warp * kStageChunks * kChunkBytes + lane_index() * 16;
-    // The first and last stages are loaded only for every other product, so they gain least.
-    first_held_ = held_ < all;
-    shared_ = shared_memory() + at_.weights + own;
-    packed_ = static_cast<char*>(team.call.workspace) + at_.packed_at + own + int64_t{blockIdx.x} * (all - held_) * kStageBytes;
-
-    const Matrix<T, kBackward> matrix(team.call, team.group, at_.units, 0);
-    const auto corner = [&](int i) {
-      return int2{jobs_.first_output + i / at_.depth * jobs_.stride, jobs_.first_input + i % at_.depth * kChunk};
-    };
-    const int count = jobs_.count * at_.depth;
-    scale_ = matrix.scale(count, corner);
-#pragma unroll 2
-    for (int i = count - 1; i >= 0; --i) {
-      matrix.chunk(corner(i), scale_).store(stage_at(i / kStageChunks) + i % kStageChunks * kChunkBytes);
-    }
-    HASTE_UNROLL
-    for (int c = 0; c < kStageChunks; ++c) window_[c] = Chunk::load(stage_at(0) + c * kChunkBytes);
-  }
+  HASTE_DEVICE StreamedMultiplier(const Team& team, int warp)
+      : team_(team), at_(team.plan.layout), jobs_(team, warp), warp_(warp), ring_(team, jobs_),
+        deliveries_(ring_.deliveries()) {}
 
   HASTE_DEVICE void run() {
-    static_for<kStreamedRows / kBandRows / (kMovesRegisters ? 1 : 2)>([&](auto index) {
+    pack();
+    static_for<kStreamedRows / kBandRows>([&](auto index) {
       constexpr int kRows = (decltype(index)::value + 1) * kBandRows;
       if (team_.plan.rows != kRows) return;
-      int direction = 1;
-      for_each_product<T>(team_, [&](const StreamedTile<T>& tile, const Party& party) {
-        multiply<kRows>(tile, party, direction);
-        direction = -direction;
+      for_each_product<T>(team_, [&](const StreamedTile<T>& tile, int) {
+        multiply<kRows>(tile);
+        tile.product_barrier().arrive();
+        ring_.turn();
       });
     });
   }
 
  private:
-  HASTE_DEVICE char* stage_at(int stage) const {
-    const unsigned slot = stage - first_held_;
-    if (slot < held_) return shared_ + slot * kStageBytes;
-    return packed_ + int64_t{stage == 0 ? 0 : stage - held_} * kStageBytes;
+  HASTE_DEVICE void pack() {
+    const Matrix<T, kBackward> matrix(team_.call, team_.group, at_.units, 0);
+    const auto corner = [&](int i) {
+      return int2{jobs_.first_output + i / at_.depth * jobs_.stride, jobs_.first_input + i % at_.depth * kChunk};
+    };
+    const Scale scale = matrix.scale(ring_.stages * kStageChunks, corner);
+    inverse_ = __uint_as_float(scale.inverse());
+#pragma unroll 1
+    for (int stage = ring_.stages - 1; stage >= 0; --stage) {
+      Chunk chunks[kStageChunks];
+      HASTE_UNROLL
+      for (int c = 0; c < kStageChunks; ++c) chunks[c] = matrix.chunk(corner(stage * kStageChunks + c), scale);
+      HASTE_UNROLL
+      for (int c = 0; c < kStageChunks; ++c) {
+        if (stage < ring_.slots) write_chunk(shared(ring_.weights_at(stage)), warp_, c, chunks[c]);
+        if (ring_.stages > ring_.slots) write_chunk(displace(ring_.packed, stage, kStageBytes), warp_, c, chunks[c]);
+      }
+    }
+    Deliveries::fence();
+    packed_barrier().arrive();
+  }
+
+  // In float32, all of this block's slabs of a row are brought to the largest one's scale. Mostly
+  // they have it already. A thread looks after one vector of each chunk, always of the same row.
+  struct Rescaler {
+    const uint32_t* inverses;  // of its slab of the first chunk
+    uint32_t common;
+    bool needed;  // by any thread
+  };
+
+  template <int kRows>
+  HASTE_DEVICE Rescaler find_scales(const StreamedTile<T>& tile) const {
+    static_assert(kStageSlabs == 4);
+    const int row = threadIdx.x / 2 % kRows;
+    const uint32_t* inverses = tile.scales(row) + jobs_.split * ring_.job_stages * kStageSlabs;
+    uint32_t largest = 0, smallest = ~0u;  // less one, which puts slabs of zeros last
+#pragma unroll 4
+    for (int i = threadIdx.x % 2; i < ring_.job_stages; i += 2) {
+      const uint4 four = reinterpret_cast<const uint4*>(inverses)[i];
+      for (const uint32_t each : {four.x, four.y, four.z, four.w}) largest = max(largest, each), smallest = min(smallest, each - 1);
+    }
+    largest = max(largest, __shfl_xor_sync(~0u, largest, 1));
+    const bool needed = multiplier_barrier().any(smallest < largest - 1);
+    if (threadIdx.x == 2 * row) shared<uint32_t>(ring_.memory + at_.inverses)[row] = largest;
+    multiplier_barrier().sync();
+    return {inverses + threadIdx.x / (2 * kRows) % kChunkSlabs, largest, needed};
+  }
+
+  template <int kChunkSize>
+  HASTE_DEVICE void rescale_stage(const Rescaler& rescaler, uint32_t operand) const {
+    HASTE_UNROLL
+    for (int c = 0; c < kStageChunks && threadIdx.x * 16 < kChunkSize; ++c) {
+      rescale(shared<Packet<uint32_t, 4>>(operand + c * kChunkSize)[threadIdx.x],
+              rescaler.inverses[ring_.part * kStageSlabs + c * kChunkSlabs], rescaler.common);
+    }
+    Deliveries::fence();
+    multiplier_barrier().sync();
   }
 
   template <int kRows>
-  HASTE_DEVICE void multiply(const StreamedTile<T>& tile, const Party& party, int direction) {
-    constexpr int kSlabBytes = tensor_slab_bytes(kRows, kScaled<T>);
-    constexpr int kBytes = kStageChunks * kChunkSlabs * kSlabBytes;  // of a stage of the operand
-    const int stages = jobs_.count * job_stages_;
-    const uint32_t ring = shared_address(shared_memory()) + at_.operand;
-    const char* const source = displace(tile.operand(), jobs_.split * job_stages_, kBytes) + party.thread * 16;
-
-    // All jobs go through the same stages of the operand.
-    const int first = direction > 0 ? 0 : job_stages_ - 1, last = job_stages_ - 1 - first;
-    const auto after = [](int slot) { return slot == (kStages - 1) * kBytes ? 0 : slot + kBytes; };
-    int fetched = first, fetch_slot = 0;
-    const auto fetch = [&](bool wanted) {
-      const char* from = displace(source, fetched, kBytes);
-      HASTE_UNROLL
-      for (int i = 0; i < kBytes; i += kRoleThreads * 16) {
-        const bool inside = i + kRoleThreads * 16 <= kBytes || i + party.thread * 16 < kBytes;
-        copy_async<16>(shared(ring + fetch_slot + party.thread * 16 + i), from + i, wanted && inside);
+  HASTE_DEVICE void multiply(const StreamedTile<T>& tile) {
+    constexpr int kBytes = kStageSlabs * kRows * kRowBytes;  // of a stage of the operand
+    Rescaler rescaler{};
+    if constexpr (kScaled<T>) deliveries_.await(), rescaler = find_scales<kRows>(tile);
+#pragma unroll 1
+    for (int i = 0; i < jobs_.count; ++i) {
+      Sums sums[kStreamedRows / 8];
+#pragma unroll 1
+      for (int done = 0; done < ring_.job_stages; ++done) {
+        const uint32_t operand = ring_.memory + at_.operand + deliveries_.place() * kBytes;
+        deliveries_.await();
+        if (rescaler.needed) rescale_stage<kBytes / kStageChunks>(rescaler, operand);
+        multiply_stage<T, kRows>(sums, warp_, ring_.weights_at(ring_.slot), operand);
+        await_stages<1>();
+        if (done > 0) deliveries_.release_previous();
+        deliveries_.advance(), ring_.advance();
       }
-      commit_copies();
-      fetched = fetched == last ? first : fetched + direction, fetch_slot = after(fetch_slot);
-    };
+      await_sums<kRows>(sums);
+      deliveries_.release_previous();
+      emit<kRows>(tile, ring_.direction > 0 ? i : jobs_.count - 1 - i, sums);
+    }
+  }
+
+  template <int kRows>
+  HASTE_DEVICE void emit(const StreamedTile<T>& tile, int job, const Sums* sums) const {
+    const int output = jobs_.first_output + job * jobs_.stride, pair = lane_index() % 4;
+    if (output >= at_.outputs) return;
+    T* const partials = tile.partials(jobs_.split, 2 * pair) + output + lane_output();
     HASTE_UNROLL
-    for (int i = 0; i < kStages - 1; ++i) fetch(i < stages);
-
-    const int2 offsets = Fragment<T>::offsets(kRows);
-    int left = stages, stage = direction > 0 ? 0 : stages - 1, slot = 0;
-#pragma unroll 1
-    for (int job = direction > 0 ? 0 : jobs_.count - 1; left > 0; job += direction) {
-      Sums<T> sums[kRows / 8];
-#pragma unroll 1
-      for (const int end = left - job_stages_; left > end; slot = after(slot)) {
-        const char* const next = stage_at(stage += direction);
-        await_copies<kStages - 2>();
-        party.barrier.sync();
-        fetch(--left >= kStages - 1);
-        HASTE_UNROLL
-        for (int c = 0; c < kStageChunks; ++c) {
-          HASTE_UNROLL
-          for (int band = 0; band < kRows / 8; ++band) {
-            const uint32_t slabs = ring + slot + c * kChunkSlabs * kSlabBytes;
-            const auto fragment = Fragment<T>::load(slabs + offsets.x + band * 8 * kSlab * 2,
-                                                    slabs + offsets.y + band * 8 * sizeof(float), kSlabBytes);
-            HASTE_UNROLL
-            for (int s = 0; s < kChunkSlabs; ++s) sums[band].add_slab(window_[c], fragment, s);
-          }
-          window_[c].reload(next + c * kChunkBytes, left);
-        }
-      }
-      const int output = jobs_.first_output + job * jobs_.stride;
-      if (output >= at_.outputs) continue;
-      T* const partials = tile.partials(jobs_.split, lane_index() % 4 * 2) + output + lane_output();
+    for (int band = 0; band < kRows / 8; ++band) {
+      const float2 rows = kScaled<T> ? shared<float2>(ring_.memory + at_.inverses)[band * 4 + pair] : float2{};
       HASTE_UNROLL
-      for (int i = 0; i < kRows / 4; ++i) {
-        sums[i / 2].row(i % 2, scale_).store(displace(partials, at_.outputs, (i / 2 * 8 + i % 2) * sizeof(T)));
+      for (int parity = 0; parity < 2; ++parity) {
+        sums[band].template row<T>(parity, {rows.x * inverse_, rows.y * inverse_})
+            .store(displace(partials, at_.outputs, (band * 8 + parity) * sizeof(T)));
       }
     }
   }
@@ -116,10 +128,10 @@ class StreamedMultiplier {
   const Team& team_;
   const Layout& at_;
   Jobs jobs_;
-  int job_stages_, first_held_, held_;  // the stages from first_held_ on are in shared memory
-  char *shared_, *packed_;
-  Scale scale_;
-  Chunk window_[kStageChunks];
+  int warp_;
+  Ring ring_;
+  Deliveries deliveries_;
+  float inverse_;  // of the scale of this warp's part of R
 };
 
 }  // namespace haste::cuda

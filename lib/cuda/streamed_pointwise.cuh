@@ -4,6 +4,7 @@
 // piece stays with the same threads from step to step.
 #pragma once
 
+#include "cuda/stage.cuh"
 #include "cuda/streamed_tile.cuh"
 
 namespace haste::cuda {
@@ -77,14 +78,12 @@ class StreamedPointwise {
     }
   }
 
-  // Passes on this block's share of product number `products`, and waits for the others'.
+  // Waits for product number `products`, counted from 1.
   HASTE_DEVICE void meet(const Tile& tile, int products) const {
-    if (products == 0) return;
-    party_.release(tile.product_barrier(), tile.product_counter());
-    party_.await(team_, tile.product_counter(), products);
+    if (products > 0) party_.await(team_, tile.product_counter(), products);
   }
 
-  HASTE_DEVICE void depart(const Tile& tile) const { party_.release(party_.barrier, tile.operand_counter()); }
+  HASTE_DEVICE void depart(const Tile& tile) const { tile.operand_barrier().arrive(); }
 
   // Calls f(value, address) for each of the carry's values.
   template <class F>
@@ -107,18 +106,23 @@ class StreamedPointwise {
   }
 
   HASTE_DEVICE void send(const Span& span, const X* sent) const {
-    char* operand = span.tile.operand();
-    const unsigned unit = span.place.unit;
+    const unsigned unit = span.place.unit, slab = unit / kSlab;
+    char* const first = displace(span.tile.operand(), slab, at_.slab_bytes);
     if constexpr (kHasTensorKernels && sizeof(T) < 8) {
       if (team_.plan.family == Family::kStreamed) {
-        const OperandSlot slot(team_.plan, span.row, unit);
-        return write_operand<T, Pass::kSent>(operand + slot.value, slot.scale, at_.plane_bytes, sent, span.live);
+        const uint32_t inverse = coarse_inverse(slab_scale<T, Pass::kSent>(sent));
+        HASTE_UNROLL
+        for (int j = 0; span.live && j < Pass::kSent; ++j) {
+          const X value = kScaled<T> ? sent[j] * X(inverse ? factor_of(inverse) : 0) : sent[j];
+          value.store(reinterpret_cast<HalfOf<T>*>(displace(first, at_.plane_bytes, j) + swizzled(span.row, unit % kSlab)));
+          if (kScaled<T> && unit % kSlab == 0) span.tile.scales(span.row)[slab + j * (at_.units / kSlab)] = inverse;
+        }
+        return;
       }
     }
-    Real* first = displace(reinterpret_cast<Real*>(operand), unit / kSlab, at_.slab_bytes) + span.row * kSlab + unit % kSlab;
     HASTE_UNROLL
-    for (int j = 0; j < Pass::kSent; ++j) {
-      if (span.live) sent[j].store(displace(first, at_.plane_bytes, j));
+    for (int j = 0; span.live && j < Pass::kSent; ++j) {
+      sent[j].store(reinterpret_cast<Real*>(displace(first, at_.plane_bytes, j)) + span.row * kSlab + unit % kSlab);
     }
   }
 

@@ -6,6 +6,18 @@
 
 namespace haste::cuda {
 
+// The threads of a block that have one role.
+struct Party {
+  Barrier barrier;
+  int thread;
+
+  // Waits until every block of the team has released the counter `rounds` times.
+  HASTE_DEVICE void await(const Team& team, const uint32_t* counter, uint32_t rounds) const {
+    if (thread == 0) await_counter(counter, rounds * team.size);
+    barrier.sync();
+  }
+};
+
 // A tile's memory in the workspace, and the signals that guard it.
 template <class T>
 struct StreamedTile {
@@ -19,9 +31,20 @@ struct StreamedTile {
     return displace(reinterpret_cast<T*>(scratch()), split * team.plan.rows + row, at().outputs * sizeof(T));
   }
 
-  HASTE_DEVICE uint32_t* operand_counter() const { return team.counter(index, 0); }
-  HASTE_DEVICE uint32_t* product_counter() const { return team.counter(index, 1); }
-  HASTE_DEVICE Barrier product_barrier() const { return {3 + index, kBlockThreads}; }
+  // Of a float32 operand: the inverse scale of each slab of a row.
+  HASTE_DEVICE uint32_t* scales(int row) const {
+    return displace(reinterpret_cast<uint32_t*>(operand() + at().scales), row, at().row_scale_bytes);
+  }
+
+  // Both start at zero.
+  HASTE_DEVICE uint32_t* operand_counter() const {
+    return reinterpret_cast<uint32_t*>(team.workspace(0, 2 * kCounterBytes, index));
+  }
+  HASTE_DEVICE uint32_t* product_counter() const { return operand_counter() + kCounterBytes / sizeof(uint32_t); }
+
+  // Those who have written their part of the operand or the product arrive here.
+  HASTE_DEVICE Barrier operand_barrier() const { return {4 + index, kRoleThreads + kWarp}; }
+  HASTE_DEVICE Barrier product_barrier() const { return {4 + kStreamedTiles + index, kRoleThreads + kWarp}; }
 };
 
 // The product is cut into panels and splits. A block takes one split of some panels: its jobs.
@@ -38,19 +61,28 @@ struct Jobs {
   }
 };
 
-// The multipliers' loop. multiply(tile) writes this block's partial sums.
-template <class T, class Multiply>
-HASTE_DEVICE void for_each_product(const Team& team, Multiply multiply) {
-  const Party party{{1, kRoleThreads}, int(threadIdx.x)};
-  for (int n = 0; n < team.call.steps; ++n) {
+HASTE_DEVICE Barrier multiplier_barrier() { return {1, kRoleThreads}; }
+
+// Calls f(tile, n) for product n of each tile.
+template <class T, class F>
+HASTE_DEVICE void for_each_product(const Team& team, F f, int extra = 0) {
 #pragma unroll 1
-    for (int index = 0; index < team.plan.tiles; ++index) {
-      const StreamedTile<T> tile{team, index};
-      party.await(team, tile.operand_counter(), n + 1);
-      multiply(tile, party);
-      tile.product_barrier().arrive();
-    }
+  for (int n = 0; n < team.call.steps + extra; ++n) {
+#pragma unroll 1
+    for (int index = 0; index < team.plan.tiles; ++index) f(StreamedTile<T>{team, index}, n);
   }
+}
+
+// A release waits for the block's writes to land, so two warps that have nothing else to do make
+// them. Forward also writes an operand after its last step.
+template <class T, bool kBackward>
+HASTE_DEVICE void signal(const Team& team, bool operands) {
+  const auto release = [&](const StreamedTile<T>& tile, int) {
+    (operands ? tile.operand_barrier() : tile.product_barrier()).sync();
+    if (lane_index() == 0) release_counter(operands ? tile.operand_counter() : tile.product_counter());
+    __syncwarp();
+  };
+  for_each_product<T>(team, release, operands && !kBackward);
 }
 
 }  // namespace haste::cuda

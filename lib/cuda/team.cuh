@@ -1,4 +1,4 @@
-// A block's place in its team, and how blocks of a cooperative grid wait for each other.
+// A block's place in its team.
 #pragma once
 
 #include "core/pass.h"
@@ -32,41 +32,6 @@ struct Team {
   // The tile's part of an array in the workspace that starts at `offset`.
   HASTE_DEVICE char* workspace(size_t offset, size_t tile_bytes, int tile) const {
     return static_cast<char*>(call.workspace) + offset + (index * plan.tiles + tile) * tile_bytes;
-  }
-
-  // Each tile has two counters, which start at zero.
-  HASTE_DEVICE uint32_t* counter(int tile, int which) const {
-    return reinterpret_cast<uint32_t*>(workspace(which * kCounterBytes, 2 * kCounterBytes, tile));
-  }
-};
-
-// The threads of a block that work together on one side of a product.
-struct Party {
-  Barrier barrier;
-  int thread;
-
-  // Waits until every block of the team has released the counter `rounds` times.
-  HASTE_DEVICE void await(const Team& team, const uint32_t* counter, uint32_t rounds) const {
-    if (thread == 0) await_counter(counter, rounds * team.plan.team);
-    barrier.sync();
-  }
-
-  // Releases the counter once everyone at `writers` has written.
-  HASTE_DEVICE void release(Barrier writers, uint32_t* counter) const {
-    writers.sync();
-    if (thread == 0) release_counter(counter);
-  }
-
-  // Starts a copy of whole vectors from global to shared memory.
-  HASTE_DEVICE void copy(char* to, const char* from, int bytes) const {
-    const int stride = barrier.threads * 16;
-#pragma unroll 1
-    for (int first = thread * 16; first < bytes; first += 4 * stride) {
-      HASTE_UNROLL
-      for (int i = 0; i < 4; ++i) {
-        copy_async<16>(to + first + i * stride, from + first + i * stride, first + i * stride < bytes);
-      }
-    }
   }
 };
 

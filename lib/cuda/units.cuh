@@ -105,7 +105,7 @@ struct Units {
     }
   }
 
-  static HASTE_DEVICE Real ratio(Real a, Real b) { return kExact ? a / b : __fdividef(a, b); }
+  static HASTE_DEVICE Real ratio(Real a, Real b) { return kExact ? a / b : a * approximate_inverse(b); }
   static HASTE_DEVICE Real rsqrt(Real a) { return kExact ? 1 / std::sqrt(a) : rsqrtf(a); }
 
   static HASTE_DEVICE Mask first(int count) {
@@ -156,15 +156,22 @@ HASTE_DEVICE auto sum_of(Term term, int first = 0) {
   }
 }
 
-// Merges the shares of each run of kThreads lanes, and gives the result to all of them.
+// Adds the shares of each run of kThreads lanes, and gives the result to all of them.
 template <class Pass, int kThreads, class Real>
-HASTE_DEVICE Share<Real> merge_lanes(Share<Real> share) {
+HASTE_DEVICE Share<Real> add_lanes(Share<Real> share) {
   HASTE_UNROLL
   for (int distance = 1; distance < kThreads; distance *= 2) {
     const auto other = [&](Real value) { return __shfl_xor_sync(~0u, value, distance); };
-    share = Pass::merge(share, {other(share.count), other(share.first), other(share.second)});
+    share = Pass::add(share, {other(share.count), other(share.first), other(share.second)});
   }
   return share;
+}
+
+// Merges them. The first lane of a run has units if any has.
+template <class Pass, int kThreads, class Real>
+HASTE_DEVICE Share<Real> merge_lanes(Share<Real> share) {
+  const Real pivot = Pass::kBackward ? 0 : __shfl_sync(~0u, share.first, 0, kThreads);
+  return Pass::centred(add_lanes<Pass, kThreads>(Pass::about(share, pivot)), pivot);
 }
 
 }  // namespace haste::cuda

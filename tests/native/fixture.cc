@@ -36,7 +36,7 @@ std::vector<double> Array::values() const {
   return all;
 }
 
-Fixture::Fixture(const Problem& p, const Options& options, Random& random) : problem(p) {
+Fixture::Fixture(const Problem& p, const Options& options, Random& random) : problem(p), magnitude(options.magnitude) {
   const size_t width = p.width, hidden = p.hidden, sequences = p.sequences();
   const size_t positions = sequences * p.steps, gates = p.cell.gates;
   const DType real = real_of(p.dtype);
@@ -55,17 +55,22 @@ Fixture::Fixture(const Problem& p, const Options& options, Random& random) : pro
     return arrays[name] = std::move(array);
   };
 #define ADD(name, ...) add(#name, offsetof(Buffers, name), __VA_ARGS__)
-  ADD(projected, p.dtype, positions * gates * width, p.backward);
-  ADD(output, p.dtype, positions * width, !p.backward);
+  ADD(projected, p.dtype, positions * gates * width, p.backward, magnitude);
+  ADD(output, p.dtype, positions * width, !p.backward, magnitude);
   ADD(vectors, real, p.groups * p.cell.vectors * width, false, 0.9);
   if (p.cell.dense) {
-    auto& bytes = ADD(recurrent, p.dtype, p.groups * width * gates * width, false, 1 / std::sqrt(hidden)).bytes;
+    auto& bytes = ADD(recurrent, p.dtype, p.groups * width * gates * width, false, 2 / std::sqrt(hidden)).bytes;
+    // Parts of R differ in magnitude, as a kernel may scale each on its own.
+    for_each_vector(p.dtype, bytes, [&](auto x, size_t first, auto* at) {
+      const int halvings = (first % (gates * width) / 32 + 1) % 2 + (first / (gates * width) / 32 + 1) % 2;
+      (x.load(at) * decltype(x)(std::exp2(-halvings))).store(at);
+    });
     const size_t row = gates * width * size_of(p.dtype);
     for (int g = 0; g < p.groups; ++g) std::fill_n(bytes.data() + (g * width + hidden) * row, (width - hidden) * row, 0);
   }
   for (int s = 0; s < p.cell.states; ++s) {
     const auto add_state = [&](std::string name, size_t member, size_t count, bool output) {
-      add(name + "hc"[s], member + s * sizeof(void*), real, count * width, output);
+      add(name + "hc"[s], member + s * sizeof(void*), real, count * width, output, magnitude);
     };
     add_state("carry_out_", offsetof(Buffers, carry_out), sequences, true);
     if (options.carry) add_state("carry_in_", offsetof(Buffers, carry_in), sequences, false);

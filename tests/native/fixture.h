@@ -17,6 +17,7 @@ using Random = std::mt19937_64;
 // Which optional buffers a call has.
 struct Options {
   bool carry = true, history = false, reverse = false, saves = true;
+  double magnitude = 1;  // of the cotangents, or of a forward pass's xW and state
 };
 
 struct Array {
@@ -31,6 +32,7 @@ struct Array {
 
 struct Fixture {
   Problem problem;
+  double magnitude;
   std::map<std::string, Array> arrays;  // outputs start as NaN
 
   // A backward pass reads random residuals, unless it is then given a forward pass's.

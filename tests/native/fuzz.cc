@@ -64,7 +64,7 @@ std::string compare(const Fixture& actual, const Fixture& expected, bool tensor_
     double error = 0, size = 0;
     for (size_t i = 0; i < got.size(); ++i) error += std::pow(got[i] - wanted[i], 2), size += wanted[i] * wanted[i];
     // Sums of a few values can cancel, so sizes below that of one ordinary value do not count.
-    const double relative = std::sqrt(error / std::max(size, 1.0));
+    const double relative = std::sqrt(error / std::max(size, actual.magnitude * actual.magnitude));
     if (!(relative <= 4 * units[int(problem.dtype)])) faults += " " + name + "=" + std::to_string(relative / units[int(problem.dtype)]);
   }
   return faults;
@@ -140,7 +140,7 @@ int fuzz(const Target& target, int problems) {
   for (int done = 0; done < problems;) {
     Problem problem = random_problem(random);
     if (!target.takes(problem)) continue;
-    const Options options{random() % 4 != 0, random() % 3 == 0, random() % 2 == 0, random() % 5 != 0};
+    Options options{random() % 4 != 0, random() % 3 == 0, random() % 2 == 0, random() % 5 != 0};
     const auto check = [&](Fixture& fixture) {
       std::printf("%s", summary(fixture.problem).c_str());
       Fixture expected = fixture;
@@ -149,10 +149,13 @@ int fuzz(const Target& target, int problems) {
       std::printf(faults.empty() ? " ok\n" : " FAILED:%s\n", faults.c_str());
       failures += !faults.empty();
     };
+    const bool ranges = size_of(problem.dtype) > 2 && random() % 2;
+    if (ranges && problem.relu && problem.cell.gates == 1) options.magnitude = std::exp2(random() % 40);
     Fixture forward(problem, options, random);
     check(forward);
     if (options.saves) {
       problem.backward = true;
+      if (ranges && options.magnitude == 1) options.magnitude = std::exp2(int(random() % 140) - 70);
       Fixture backward(problem, options, random);
       backward.follow(forward);
       check(backward);

@@ -1,0 +1,62 @@
+// Messages between the blocks of a cooperative grid, through L2 and without fences.
+//
+// A message is a list of 16-byte vectors, each written and read whole. The lowest bit of each tells
+// this round's from the last, so a reader waits for the data itself. That bit is forced, so no value
+// can keep it waiting. Its cost is that one value per vector is rounded one bit shorter.
+#pragma once
+
+#include "core/portable.h"
+#include "cuda/plan.h"
+#include "cuda/ptx.cuh"
+
+namespace haste::cuda {
+
+class Mail {
+ public:
+  // The memory starts as zeros. Every vector that is read must be written in every round.
+  HASTE_DEVICE Mail(char* memory, int round) : memory_(memory), stamp_(~round & 1) {}
+
+  HASTE_DEVICE Mail from(uint32_t offset) const { return Mail(displace(memory_, offset, 1), ~stamp_); }
+
+  HASTE_DEVICE void post(uint32_t offset, uint4 vector) const {
+    const bool rounds_up = (vector.x & 2) && (~vector.x & 0x7fff);  // to even, and keeping a NaN
+    vector.x = ((vector.x + rounds_up) & ~1u) | stamp_;
+    store_relaxed(displace(memory_, offset, 1), vector);
+  }
+
+  // Waits for the vectors at first, first + stride and so on, up to `end`, and calls
+  // take(offset, vector, exists) for each. Some calls fill up a batch.
+  template <class Take>
+  HASTE_DEVICE void collect(uint32_t first, uint32_t stride, uint32_t end, Take take) const {
+#pragma unroll 1
+    for (; first < end; first += kMailBatch * stride) {
+      uint4 vectors[kMailBatch] = {};
+      uint32_t missing = 0;  // a bit for each. Asking again for only those keeps L2 free for writers.
+      HASTE_UNROLL
+      for (int i = 0; i < kMailBatch; ++i) missing |= (first + i * stride < end) << i;
+      do {
+        const char* address = displace(memory_, first, 1);
+        HASTE_UNROLL
+        for (int i = 0; i < kMailBatch; ++i, address += stride) {
+          asm volatile("" : "+l"(address));  // or every address would hold registers
+          load_relaxed(vectors[i], address, missing & 1 << i);
+        }
+        uint32_t stamps = 0;
+        HASTE_UNROLL
+        for (int i = kMailBatch - 1; i >= 0; --i) stamps = 2 * stamps + (vectors[i].x & 1);
+        missing &= stamps ^ -stamp_;
+      } while (missing);
+      HASTE_UNROLL
+      for (int i = 0; i < kMailBatch; ++i) {
+        vectors[i].x &= ~1u;
+        take(first + i * stride, vectors[i], first + i * stride < end);
+      }
+    }
+  }
+
+ private:
+  char* memory_;
+  uint32_t stamp_;
+};
+
+}  // namespace haste::cuda
