@@ -3,7 +3,7 @@ import os
 # Before JAX starts: four CPU devices to shard over, a GPU that workers can share, quick compiles.
 os.environ["XLA_FLAGS"] = (
     "--xla_force_host_platform_device_count=4 --xla_gpu_autotune_level=0 "
-    "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true "
+    "--xla_backend_optimization_level=0 "
 ) + os.environ.get("XLA_FLAGS", "")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("KERAS_BACKEND", "jax")

@@ -16,6 +16,13 @@ KEY = jax.random.key(7)
 LAYERS = {layer.function: layer for layer in flax_layers.RecurrentLayer.__subclasses__()}
 FLAX_CELLS = {cell.function: cell for cell in flax_layers.RecurrentCell.__subclasses__()}
 PER_STEP = ("mask", "resets", "zoneout_mask")
+# Limits that make the planner see a Hopper card as another.
+DEVICES = {
+    "hopper": "",
+    "a100": "multiprocessors=108,shared_bytes=166912,register_chunks=5,largest_cluster=1",
+    "consumer": "multiprocessors=82,shared_bytes=101376,register_chunks=5,largest_cluster=1,l2_bytes=6291456",
+    "turing": "multiprocessors=40,shared_bytes=65536,register_chunks=0,largest_cluster=1",
+}
 
 
 class Problem(NamedTuple):
@@ -140,7 +147,7 @@ class AccuracyRule:
                 return None
             plain = errors(self.plain(problem, steps), expected)
         wrong = {k: (found[k], plain[k]) for k in found if not found[k] <= 2 * np.nan_to_num(plain[k], nan=0) + slack}
-        assert not wrong, "these errors, beside the plain scan's, are too large"
+        assert not wrong, f"these errors, beside the plain scan's, are too large: {wrong}"
 
 
 def assert_fused(function, *arguments, calls):

@@ -12,13 +12,14 @@ namespace haste {
 constexpr double kNormEpsilon = 1e-5;
 
 // A share of a row's statistics. Forward: the mean, and the sum of squared distances from it.
-// Backward: the sums of the gradient, and of the gradient times the normalised value.
+// Backward: the sums of the gradient, of the gradient times the normalised value, and of that value.
 template <class Real>
 struct Share {
-  Real count, first, second;
+  Real count, first, second, third = 0;
 };
 
-// The whole row's. Forward: the mean and 1 / deviation. Backward: the means of both sums.
+// The whole row's. Forward: the mean and 1 / deviation. Backward: what to take from each gradient,
+// and what to take per unit of its normalised value.
 template <class Real>
 struct Statistics {
   Real first, second;
@@ -37,7 +38,7 @@ struct RowMaths {
   }
 
   static HASTE_INLINE Share<Real> add(Share<Real> a, Share<Real> b) {
-    return {a.count + b.count, a.first + b.first, a.second + b.second};
+    return {a.count + b.count, a.first + b.first, a.second + b.second, kBackward ? a.third + b.third : 0};
   }
 
   // The inverse of about().
@@ -48,15 +49,24 @@ struct RowMaths {
     return {sums.count, pivot + gap, squares < 0 ? 0 : squares};
   }
 
-  static HASTE_INLINE Share<Real> merge(Share<Real> a, Share<Real> b) {
-    const Real pivot = a.count > 0 ? a.first : b.first;
-    return centred(add(about(a, pivot), about(b, pivot)), pivot);
-  }
+  // Merges shares one by one.
+  struct Total {
+    Share<Real> sums{};
+    Real pivot = 0;
+
+    HASTE_INLINE void include(Share<Real> share) {
+      if (sums.count == 0) pivot = share.first;
+      sums = add(sums, about(share, pivot));
+    }
+    HASTE_INLINE Share<Real> merged() const { return centred(sums, pivot); }
+  };
 
   static HASTE_INLINE Statistics<Real> finish(Share<Real> all) {
     const Real each = X::ratio(1, all.count);
     if constexpr (kBackward) {
-      return {all.first * each, all.second * each};
+      // Normalised values sum to zero only as far as the mean was exact. Gradients must do better,
+      // as the common part of R that made the mean large multiplies their sum.
+      return {(all.first - all.third * each * all.second) * each, all.second * each};
     } else {
       return {all.first, X::rsqrt(all.second * each + Real(kNormEpsilon))};
     }
@@ -99,7 +109,8 @@ struct Row {
     constexpr int kTurn = kNorms - 1 - kNorm;
     if constexpr (kTurn == kStage) {
       share = {Real(lanes * kPlanes), total<kPlanes>([&](int j) { return gradients[j]; }),
-               total<kPlanes>([&](int j) { return gradients[j] * normal[j]; })};
+               total<kPlanes>([&](int j) { return gradients[j] * normal[j]; }),
+ total<kPlanes>([&](int j) { return normal[j]; })};
     } else if constexpr (kTurn < kStage) {
       const X scale = select(X::first(lanes), X(scales[kNorm]), X(0));
       HASTE_UNROLL

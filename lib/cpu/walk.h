@@ -46,11 +46,11 @@ class Sequence {
       });
     };
     static_for<Pass::Cell::kNorms>([&](auto stage) {
-      Share<Real> all{};
+      typename Pass::Total all;
       for_each_step([&](const Place&, const Step<Pass>& step, const Carry& carry) {
-        all = Pass::merge(all, step.template share<decltype(stage)::value>(carry));
+        all.include(step.template share<decltype(stage)::value>(carry));
       });
-      known[stage] = Pass::finish(all);
+      known[stage] = Pass::finish(all.merged());
     });
     for_each_step([&](const Place& place, const Step<Pass>& step, Carry& stored) {
       Carry carry = stored;

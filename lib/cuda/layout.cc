@@ -103,8 +103,8 @@ void lay_out_streamed(const Problem& problem, const Limits& limits, Plan& plan) 
   at.slab_bytes = plan.rows * kSlab * (plain ? size_of(real_of(problem.dtype)) : 2);
   at.plane_bytes = at.units / kSlab * at.slab_bytes;
   const int chunk_bytes = kChunk / kSlab * at.slab_bytes;
-  at.mailboxes = kAlignment - 2 * kStages * 8, at.inverses = kAlignment;  // after the norms' shares
-  at.shared_bytes = at.operand = at.inverses + kStreamedRows * sizeof(float);
+  at.mailboxes = kAlignment, at.inverses = at.mailboxes + 2 * kStages * 8;  // after the norms' shares
+  at.shared_bytes = at.operand = round_up(at.inverses + kStreamedRows * sizeof(float), kAlignment);
   if (!plain) {
     const int stages = at.chunks() / kStageChunks;
     at.weights = at.operand + kStages * kStageChunks * chunk_bytes;

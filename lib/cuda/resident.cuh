@@ -56,7 +56,7 @@ __global__ __launch_bounds__(kBlockThreads, 1) void resident_kernel(
     }
     const int warp = warp_index();
     constexpr int kChunks = register_chunks(kIsHopper ? kManyChunks : kFewChunks, Pass::Cell::kNorms);
-    constexpr int kPointwiseRegisters = Pass::X::kLanes > kNarrowLanes ? 88 : 80;
+    constexpr int kPointwiseRegisters = Pass::X::kLanes > kNarrowLanes ? 88 : Pass::kBackward ? 72 : 80;
     if (warp < kMultipliers) {
       if constexpr (kChunks == kManyChunks) raise_registers<kPairRegisters - kPointwiseRegisters>();
       ResidentMultiplier<typename Pass::T, Pass::kBackward, kChunks>(team, warp).run();

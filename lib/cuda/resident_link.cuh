@@ -108,7 +108,7 @@ class ResidentLink {
     share = merge_lanes<Pass, kSlabThreads>(share);
     if (present && unit % kSlab == 0) {
       shared<float4>(tile_.memory + (alone ? shares : outbox))[unit / kSlab * rows + row] = {
-          share.count, share.first, share.second};
+          share.count, share.first, share.second, share.third};
     }
     const Mail mail = tile_.mail(n_ - 1).from(at().mail_bytes - (1 + stage) * at().share_bytes);
     if (!alone) spread(share_slice_, outbox, shares, tile_.mailbox(2 + stage), mail);
@@ -127,7 +127,7 @@ class ResidentLink {
       HASTE_UNROLL
       for (int slab = first; slab <= first + kSlabThreads; slab += kSlabThreads) {
         const float4 other = slab < slabs ? column[slab * rows] : float4{};
-        all = Pass::add(all, Pass::about({other.x, other.y, other.z}, pivot));
+        all = Pass::add(all, Pass::about({other.x, other.y, other.z, other.w}, pivot));
       }
     }
     return Pass::finish(Pass::centred(add_lanes<Pass, kSlabThreads>(all), pivot));

@@ -177,17 +177,17 @@ class StreamedPointwise {
   // Goes over the whole row that `opening` opens.
   template <int kStage>
   HASTE_DEVICE Statistics<Real> statistics(const Span& opening, int index, int products, const Statistics<Real>* known) const {
-    Share<Real> share{};
+    typename Pass::Total total;
 #pragma unroll 1
     for (Span span = opening; span.place.unit < call_.width; span.place.unit += kSpan) {
       const Loaded loaded = load(span, index);
       X received[Pass::kReceived];
       receive(span, products, received);
       const Step<Pass> step{loaded.at, loaded.fixed, loaded.in, received, known};
-      share = Pass::merge(share, step.template share<kStage>(loaded.carry));
+      total.include(step.template share<kStage>(loaded.carry));
     }
     auto* shares = reinterpret_cast<Share<Real>*>(shared_memory());
-    share = merge_lanes<Pass, kWarp>(share);
+    Share<Real> share = merge_lanes<Pass, kWarp>(total.merged());
     if (lane_index() == 0) shares[warp_] = share;
     party_.barrier.sync();
     share = shares[lane_index() % kMultipliers];

@@ -162,7 +162,7 @@ HASTE_DEVICE Share<Real> add_lanes(Share<Real> share) {
   HASTE_UNROLL
   for (int distance = 1; distance < kThreads; distance *= 2) {
     const auto other = [&](Real value) { return __shfl_xor_sync(~0u, value, distance); };
-    share = Pass::add(share, {other(share.count), other(share.first), other(share.second)});
+    share = Pass::add(share, {other(share.count), other(share.first), other(share.second), Pass::kBackward ? other(share.third) : 0});
   }
   return share;
 }

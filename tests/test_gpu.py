@@ -1,0 +1,99 @@
+"""Every kernel family and other cards' plans, on whatever GPU there is, and very large problems."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from support import DEVICES, KEY, AccuracyRule, assert_close, assert_same, draw, draw_steps, with_gradients
+
+import jax_haste
+from jax_haste import _backend, _native
+
+pytestmark = pytest.mark.gpu
+FAMILIES = {"block": 48, "cluster": 100, "grid": 100, "streamed": 300, "plain": 40}  # and an H for each
+DENSE = pytest.mark.parametrize("cell", [c for c in jax_haste.CELLS if c.cell.info.dense], ids=str)
+
+
+@pytest.fixture(params=FAMILIES)
+def hidden(request):
+    """Forces a family, and gives a size that suits it."""
+    needs = {"cluster": 9.0, "plain": 0.0}.get(request.param, 8.0)
+    if float(jax.devices()[0].compute_capability) < needs:
+        pytest.skip(f"needs compute capability {needs}")
+    with _backend.restricted(f"family={request.param}"):
+        yield FAMILIES[request.param]
+
+
+@DENSE
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+def test_family(cell, hidden, dtype):
+    sizes = {"T": 9, "N": 19, "H": hidden}
+    steps = draw_steps(("seq_lengths", "mask", "resets", "zoneout_mask"), **sizes)
+    AccuracyRule(cell, reverse=True).check(draw(cell, **sizes, dtype=dtype), steps)
+
+
+def test_range_of_each_family(hidden):
+    cell = jax_haste.gru
+    problem = draw(cell, T=30, H=hidden)
+    for scale in (1e-20, 1e20):
+        AccuracyRule(cell, scale=scale).check(problem)
+    problem.carry[0, 20] = 1e6
+    problem.params["recurrent_kernel"] *= 1e-6
+    AccuracyRule(cell).check(problem)
+
+
+def test_no_bits_stall_a_family_and_reruns_are_identical(hidden):
+    problem = draw(jax_haste.lstm, T=8, N=9, H=hidden, dtype="bfloat16")
+    run = with_gradients(jax_haste.lstm)
+    clean = run(problem)
+    for _ in range(20):
+        assert_same(run(problem), clean)
+    problem.carry[1].view("uint16")[4] = 0xFFFF
+    y = np.array(run(problem)["outputs"][1], np.float32)
+    assert np.isnan(y[4]).all()
+    assert_same(np.delete(y, 4, 0), np.delete(np.array(clean["outputs"][1], np.float32), 4, 0))
+
+
+def boundaries(limits):
+    """Each H at which the family of either pass changes."""
+
+    def families(hidden):
+        problems = (_native.Problem("lstm", _native.DType.bfloat16, b, False, 1, 12, 5, hidden) for b in (False, True))
+        return [_native.plan_cuda(problem, limits)["family"] for problem in problems]
+
+    return [hidden for hidden in range(16, 1700, 16) if families(hidden) != families(hidden + 1)]
+
+
+@pytest.mark.parametrize("beyond", [0, 1])
+@pytest.mark.parametrize("device", ["hopper", "a100", "consumer"])
+def test_both_sides_of_each_boundary(device, beyond):
+    found = boundaries(DEVICES[device])
+    assert found
+    with _backend.restricted(DEVICES[device]):
+        for hidden in found:
+            AccuracyRule(jax_haste.lstm).check(draw(jax_haste.lstm, T=5, N=12, H=hidden + beyond, dtype="bfloat16"))
+
+
+def test_more_than_2_to_the_31_gate_values():
+    T, N, H = 2100, 2048, 128
+    params = draw(jax_haste.lstm, C=2, H=H, dtype="bfloat16").params
+
+    @jax.jit
+    def last_sequence(x):
+        y, pullback = jax.vjp(lambda x: jax_haste.lstm(params, x)[1], x)
+        return y[-1], pullback(y)[0][-1]
+
+    x = jax.random.normal(KEY, (N, T, 2), jnp.bfloat16)
+    assert x.size // 2 * 4 * H > 2**31
+    assert_close(last_sequence(x), last_sequence(x[-1:]), 2.0**-7)
+
+
+def test_two_cooperative_layers_beside_other_work():
+    """Independent layers in one program may run on concurrent streams."""
+    problem = draw(jax_haste.gru, T=20, N=16, H=1000, dtype="bfloat16")
+    run = jax.jit(functools.partial(jax_haste.gru, problem.params))
+    both = jax.jit(lambda x, busy: (run(x), run(-x), busy @ busy))
+    for _ in range(20):
+        assert_same(both(problem.x, jnp.ones((4096, 4096)))[:2], (run(problem.x), run(-problem.x)))
