@@ -2,10 +2,9 @@
 #pragma once
 
 #include "core/portable.h"
+#include "haste/dtype.h"
 
 namespace haste {
-
-enum class DType { kBFloat16, kFloat16, kFloat32, kFloat64 };
 
 constexpr int size_of(DType dtype) {
   return dtype == DType::kFloat64 ? 8 : dtype == DType::kFloat32 ? 4 : 2;

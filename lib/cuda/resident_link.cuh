@@ -41,7 +41,7 @@ class ResidentLink {
   HASTE_DEVICE void send(const X* sent) {
     const int flip = (n_ & 1) * operand_flip_;
     SlabScale scale{};
-    if constexpr (kScaled<T>) scale = choose_scale<Pass::kSent>(sent, shared<uint32_t>(tile_.references())[row], present);
+    if constexpr (kScaled<T>) scale = choose_scale<Pass::kSent>(sent, reference_, present);
     HASTE_UNROLL
     for (int j = 0; j < Pass::kSent; ++j) {
       const uint32_t to = operand_ + (kBackward ? flip + j * plane_bytes_ : 0);
@@ -73,6 +73,7 @@ class ResidentLink {
       tile_.mailbox(n_ & 1).await(n_ >> 1);
     }
     ++n_;
+    if (kScaled<T>) reference_ = shared<uint32_t>(tile_.references())[row];
     // Sources come in batches, whose loads overlap. Those that fill up a batch are zeros.
     const auto add = [&](auto batch, bool first) {
       constexpr int kCount = decltype(batch)::value;
@@ -202,6 +203,7 @@ class ResidentLink {
   int operand_flip_, product_flip_, source_bytes_, sources_;
   int plane_bytes_;  // between gates, in the operand or the product
   Slice operand_slice_, share_slice_;
+  uint32_t reference_ = kFirstReference;
   int n_ = 0;  // exchanges that have ended
 };
 

@@ -62,6 +62,7 @@ class ResidentMultiplier {
   template <int kJobs>
   HASTE_DEVICE void run() {
     const Family family = Family(pinned(int(team_.plan.family)));
+    const TagReader tags(team_.plan);
     const int tiles = uniform(team_.plan.tiles), tile_bytes = uniform(at_.tile_bytes);
     const int flip = uniform(at_.operand_flip), last = uniform(team_.call.steps);
 #pragma unroll 1
@@ -74,7 +75,8 @@ class ResidentMultiplier {
       }
       float2 inverses{};
       if constexpr (kScaled<T>) {
-        unify_scales(team_.plan, operand - operand_ + at_.operand, tile_.references());
+        const uint32_t whole = tile_.memory + at_.operand + (n_ & 1) * flip;
+        if (__builtin_expect(tags.any_own(whole), false)) unify_scales(team_.plan, whole, tile_.references());
         const float2 references = shared<float2>(tile_.references())[lane_index() % 4];
         const float own = __uint_as_float(scale_.inverse());
         inverses = {references.x * own, references.y * own};

@@ -34,21 +34,36 @@ HASTE_DEVICE SlabScale choose_scale(const X* values, uint32_t reference, bool pr
   return {factor_of(reference), kReferenceTag};
 }
 
+// Whether any slab of an operand has a scale of its own. Every step waits for this.
+class TagReader {
+ public:
+  // The whole warp calls this.
+  HASTE_DEVICE explicit TagReader(const Plan& plan)
+      : first_(pinned(plan.rows * kSlab * 2 + lane_index() / 2 * plan.layout.slab_bytes + lane_index() % 2 * 16)),
+        stride_(uniform(kWarp / 2 * plan.layout.slab_bytes)),
+        end_(uniform(plan.layout.operand_bytes)) {}
+
+  HASTE_DEVICE bool any_own(uint32_t operand) const {
+    const auto read = [&](int offset) {
+      const uint4 four = offset < end_ ? *shared<uint4>(operand + offset) : uint4{};
+      return four.x | four.y | four.z | four.w;
+    };
+    uint32_t seen = read(first_) | read(first_ + stride_);
+#pragma unroll 1
+    for (int more = 2 * stride_; __builtin_expect(more < end_, false); more += 2 * stride_) {
+      seen |= read(first_ + more) | read(first_ + more + stride_);
+    }
+    return __any_sync(~0u, seen > kReferenceTag);
+  }
+
+ private:
+  int first_, stride_, end_;
+};
+
 // All multipliers call this, with the shared addresses of the operand and of its rows' references.
 HASTE_DEVICE void unify_scales(const Plan& plan, uint32_t operand, uint32_t references) {
   const Layout& at = plan.layout;
   const uint32_t tags = operand + plan.rows * kSlab * 2, last = at.operand_bytes - at.slab_bytes;
-  uint32_t seen = 0, first = 0;
-#pragma unroll 1
-  do {
-    HASTE_UNROLL
-    for (int i = 0; i < 2; ++i, first += kWarp / 2 * at.slab_bytes) {
-      const uint4 four = *shared<uint4>(tags + min(first + lane_index() / 2 * at.slab_bytes, last) + lane_index() % 2 * 16);
-      seen |= four.x | four.y | four.z | four.w;
-    }
-  } while (first <= last);
-  if (__builtin_expect(__all_sync(~0u, seen <= kReferenceTag), true)) return;
-
   const int row = lane_index() % kResidentRows, part = lane_index() / kResidentRows;
   const uint32_t reference = shared<uint32_t>(references)[row];
   const auto inverse_at = [&](uint32_t slab) {
