@@ -40,7 +40,9 @@ def peers_of(cell, dtypes):
 def cases_of(arguments):
     shapes = [shape for name in arguments.shapes for shape in SETS.get(name) or [SHAPES[name]]]
     for cell, shape, mode in itertools.product(arguments.cells, shapes, arguments.modes):
-        entries = [("haste", dtype) for dtype in arguments.dtypes] + peers_of(cell, arguments.dtypes)
+        entries = [("haste", dtype) for dtype in arguments.dtypes] + peers_of(
+            cell, arguments.dtypes
+        )
         for name, dtype in entries:
             if not arguments.only or name in arguments.only:
                 yield Case(cell, shape, mode, name, dtype)
@@ -54,7 +56,10 @@ def prepare(case):
 def sample(case, results):
     """The first steps of y and the last of dx, before rounding errors have had time to grow."""
     chaotic = case.function.cell.info.norms > 0
-    parts = [results[0][:COMPARED_STEPS], *(dx[-COMPARED_STEPS:] for dx in results[1 : 2 - chaotic])]
+    parts = [
+        results[0][:COMPARED_STEPS],
+        *(dx[-COMPARED_STEPS:] for dx in results[1 : 2 - chaotic]),
+    ]
     return [np.asarray(p.float().cpu() if hasattr(p, "cpu") else p, np.float32) for p in parts]
 
 
@@ -65,19 +70,28 @@ def measure(cases, trials):
         trial = make_trial(data_of(case.cell, case.shape))
         found = sample(case, trial.call())
         expected = references.setdefault(case[:3], found)
-        gaps = [np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in zip(found, expected, strict=True)]
-        yield report.row_of(case, milliseconds(trial.call, trial.wait), trial.peak_bytes), np.max(gaps) < AGREEMENT
+        gaps = [
+            np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in zip(found, expected, strict=True)
+        ]
+        yield (
+            report.row_of(case, milliseconds(trial.call, trial.wait), trial.peak_bytes),
+            np.max(gaps) < AGREEMENT,
+        )
 
 
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     listed = {"nargs": "+", "metavar": "NAME"}
     parser.add_argument("--cells", **listed, choices=LAYERS, default=["lstm", "gru"])
-    parser.add_argument("--shapes", **listed, choices=[*SETS, *SHAPES], default=["suite" if ON_GPU else "cpu"])
+    parser.add_argument(
+        "--shapes", **listed, choices=[*SETS, *SHAPES], default=["suite" if ON_GPU else "cpu"]
+    )
     parser.add_argument("--dtypes", **listed, default=["bfloat16"] * ON_GPU + ["float32"])
     parser.add_argument("--modes", **listed, choices=["train", "infer"], default=["train", "infer"])
     parser.add_argument("--only", **listed, help="time only these implementations, such as haste")
-    parser.add_argument("--csv", type=Path, default=Path("build/benchmark.csv"), help="its other rows are kept")
+    parser.add_argument(
+        "--csv", type=Path, default=Path("build/benchmark.csv"), help="its other rows are kept"
+    )
     arguments = parser.parse_args()
 
     cases, rows, disagreeing = list(cases_of(arguments)), report.load(arguments.csv), []

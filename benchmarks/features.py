@@ -30,10 +30,14 @@ def random_like(structs, scale=1.0):
 def prepared(module, shape, dtype="bfloat16", members=None, **call):
     """A jitted training step of the module on an x of `shape`, and its arguments."""
     x, layer = jax.ShapeDtypeStruct(shape, dtype), functools.partial(module.apply, **call)
-    params = jax.eval_shape(functools.partial(module.init, **{k: v for k, v in call.items() if k != "rngs"}), KEY, x)
+    params = jax.eval_shape(
+        functools.partial(module.init, **{k: v for k, v in call.items() if k != "rngs"}), KEY, x
+    )
     structs, train = (params, x, jax.eval_shape(layer, params, x)), training(layer)
     if members:
-        structs = jax.tree.map(lambda s: jax.ShapeDtypeStruct((members, *s.shape), s.dtype), structs)
+        structs = jax.tree.map(
+            lambda s: jax.ShapeDtypeStruct((members, *s.shape), s.dtype), structs
+        )
         train = jax.vmap(train)
     return jax.jit(train), (random_like(structs[0], 0.02), *random_like(structs[1:]))
 
@@ -45,7 +49,10 @@ def train_ms(*arguments, **options):
 
 def bidirectional():
     _, T, N, C, H = SHAPES["h128"]
-    one, two = (train_ms(flax_layers.LSTM(H, 1, both, time_major=True, param_dtype="bfloat16"), (T, N, C)) for both in (False, True))
+    one, two = (
+        train_ms(flax_layers.LSTM(H, 1, both, time_major=True, param_dtype="bfloat16"), (T, N, C))
+        for both in (False, True)
+    )
     yield f"LSTM h128: one direction {one:.3f} ms, both {two:.3f} ms, {two / one:.2f}x"
 
 
@@ -60,10 +67,16 @@ class FlaxGruWithResets(nn.Module):
 
 
 def ensemble():
-    timed = functools.partial(train_ms, shape=(128, 16, 128), dtype="float32", resets=np.random.default_rng(0).random((128, 16)) < 0.05)
+    timed = functools.partial(
+        train_ms,
+        shape=(128, 16, 128),
+        dtype="float32",
+        resets=np.random.default_rng(0).random((128, 16)) < 0.05,
+    )
     ours = flax_layers.GRU(128, time_major=True)
     one, eight, flax = timed(ours), timed(ours, members=8), timed(FlaxGruWithResets(), members=8)
-    yield f"GRU with resets: one set {one:.3f} ms, eight {eight:.3f} ms ({eight / one:.2f}x), Flax's eight {flax:.3f} ms ({flax / eight:.1f}x ours)"
+    yield f"GRU with resets: one set {one:.3f} ms, eight {eight:.3f} ms, {eight / one:.2f}x"
+    yield f"eight of Flax's: {flax:.3f} ms, {flax / eight:.1f}x ours"
 
 
 def options():
@@ -73,22 +86,34 @@ def options():
         plain = train_ms(layer(time_major=True), (T, N, C))
         lengths = np.random.default_rng(0).integers(T // 2, T + 1, N)
         module = layer(zoneout=0.1, dropout=0.1, deterministic=False)
-        ratios.append(train_ms(module, (N, T, C), seq_lengths=lengths, rngs={"dropout": KEY}) / plain)
+        ratios.append(
+            train_ms(module, (N, T, C), seq_lengths=lengths, rngs={"dropout": KEY}) / plain
+        )
         yield f"{name}: batch-major with lengths, zoneout and DropConnect takes {ratios[-1]:.2f}x"
     yield f"geometric mean {statistics.geometric_mean(ratios):.2f}x"
 
 
 def steps():
     def scanned_ms(module, method, batch):
-        x, carry = random_like(jax.ShapeDtypeStruct((200, batch, 128), "float32")), module.initialize_carry(KEY, (batch, 128))
-        params = random_like(jax.eval_shape(functools.partial(module.init, method=method), KEY, carry, x[0]), 0.02)
-        run = jax.jit(lambda p, x: jax.lax.scan(functools.partial(module.apply, p, method=method), carry, x))
+        x, carry = (
+            random_like(jax.ShapeDtypeStruct((200, batch, 128), "float32")),
+            module.initialize_carry(KEY, (batch, 128)),
+        )
+        params = random_like(
+            jax.eval_shape(functools.partial(module.init, method=method), KEY, carry, x[0]), 0.02
+        )
+        run = jax.jit(
+            lambda p, x: jax.lax.scan(functools.partial(module.apply, p, method=method), carry, x)
+        )
         return milliseconds(lambda: run(params, x))
 
     for cell in FLAX_CELLS:
         for batch in (1, 1024):
-            ours, flax = scanned_ms(LAYERS[cell](128), "step", batch), scanned_ms(FLAX_CELLS[cell](128), "__call__", batch)
-            yield f"{cell}, N={batch}, H=128, 200 steps in a scan: {ours:.3f} ms, Flax's cell {flax:.3f} ms"
+            ours, flax = (
+                scanned_ms(LAYERS[cell](128), "step", batch),
+                scanned_ms(FLAX_CELLS[cell](128), "__call__", batch),
+            )
+            yield f"{cell}, N={batch}, 200 steps: {ours:.3f} ms, Flax's cell {flax:.3f} ms"
 
 
 def first_call():
@@ -107,7 +132,8 @@ def scaling():
         train, inputs = prepared(flax_layers.LSTM(256, param_dtype="bfloat16"), (N, T, 256))
         compiled = train.lower(*inputs).compile()
         scratch = compiled.memory_analysis().temp_size_in_bytes / 1e6
-        yield f"LSTM, H=256, T={T}, N={N}: {milliseconds(functools.partial(compiled, *inputs)):.2f} ms, {scratch:.0f} MB"
+        taken = milliseconds(functools.partial(compiled, *inputs))
+        yield f"LSTM, H=256, T={T}, N={N}: {taken:.2f} ms, {scratch:.0f} MB"
 
 
 FEATURES = {f.__name__: f for f in (bidirectional, ensemble, options, steps, first_call, scaling)}

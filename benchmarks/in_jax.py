@@ -58,7 +58,9 @@ def experimental_rnn(case):
     def layer(weights, x):
         zeros, lengths = jnp.zeros((1, batch, hidden)), jnp.full(batch, steps)
         sizes = (inputs, hidden, 1, 0.0, False)
-        return cudnn_rnn.lstm(x.swapaxes(0, 1), zeros, zeros, weights, lengths, *sizes)[0].swapaxes(0, 1)
+        return cudnn_rnn.lstm(x.swapaxes(0, 1), zeros, zeros, weights, lengths, *sizes)[0].swapaxes(
+            0, 1
+        )
 
     return flat, layer
 
@@ -86,16 +88,26 @@ def training(layer):
 def shapes_of(case, import_params):
     """The parameters' structure, found without drawing them."""
     cell, (_, steps, batch, inputs, hidden) = case.function.cell, case.shape
-    params = {p.name: np.zeros(p.shape(cell.gates, inputs, hidden), np.float16) for p in cell.parameters}
+    params = {
+        p.name: np.zeros(p.shape(cell.gates, inputs, hidden), np.float16) for p in cell.parameters
+    }
     struct = jax.ShapeDtypeStruct
-    params = jax.tree.map(lambda v: struct(v.shape, case.dtype), import_params(case.function, params))
-    return params, struct((steps, batch, inputs), case.dtype), struct((steps, batch, hidden), case.dtype)
+    params = jax.tree.map(
+        lambda v: struct(v.shape, case.dtype), import_params(case.function, params)
+    )
+    return (
+        params,
+        struct((steps, batch, inputs), case.dtype),
+        struct((steps, batch, hidden), case.dtype),
+    )
 
 
 def prepare(case):
     """Compiles the case, and returns a function from its data to a Trial."""
     import_params, layer = BUILDERS[case.implementation](case)
-    function = training(layer) if case.mode == "train" else lambda params, x, dy: (layer(params, x),)
+    function = (
+        training(layer) if case.mode == "train" else lambda params, x, dy: (layer(params, x),)
+    )
     compiled = jax.jit(function).lower(*shapes_of(case, import_params)).compile()
 
     def trial(data):

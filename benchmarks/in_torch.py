@@ -34,12 +34,17 @@ def as_trial(call, implementation):
     if implementation == "cudnn_graph":
         call = replayed(call)
     call()
-    return Trial(call, lambda _: torch.cuda.synchronize(), torch.cuda.max_memory_allocated() - before)
+    return Trial(
+        call, lambda _: torch.cuda.synchronize(), torch.cuda.max_memory_allocated() - before
+    )
 
 
 def prepare(case):
     """Returns a function from the case's data to a Trial."""
-    where = {"device": "cpu" if case.implementation == "onednn" else "cuda", "dtype": getattr(torch, case.dtype)}
+    where = {
+        "device": "cpu" if case.implementation == "onednn" else "cuda",
+        "dtype": getattr(torch, case.dtype),
+    }
 
     def trial(data):
         layer = getattr(torch.nn, case.cell.upper())(case.shape.C, case.shape.H, **where)

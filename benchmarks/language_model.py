@@ -16,10 +16,14 @@ def in_jax(recurrent_layers):
     model = nn.Sequential([nn.Embed(VOCABULARY, H), *recurrent_layers, nn.Dense(VOCABULARY)])
     rng, optimizer = np.random.default_rng(0), optax.adam(1e-3)
     structs = jax.eval_shape(model.init, jax.random.key(0), TOKENS)
-    params = jax.device_put(jax.tree.map(lambda s: rng.uniform(-0.04, 0.04, s.shape).astype(s.dtype), structs))
+    params = jax.device_put(
+        jax.tree.map(lambda s: rng.uniform(-0.04, 0.04, s.shape).astype(s.dtype), structs)
+    )
 
     def loss(params, tokens):
-        return optax.softmax_cross_entropy_with_integer_labels(model.apply(params, tokens[:, :-1]), tokens[:, 1:]).mean()
+        return optax.softmax_cross_entropy_with_integer_labels(
+            model.apply(params, tokens[:, :-1]), tokens[:, 1:]
+        ).mean()
 
     @jax.jit
     def update(params, state, tokens):
@@ -33,9 +37,16 @@ def in_jax(recurrent_layers):
 def in_torch():
     from benchmarks.in_torch import torch  # with TF32 allowed
 
-    layers = [torch.nn.Embedding(VOCABULARY, H), torch.nn.LSTM(H, H, 2, batch_first=True), torch.nn.Linear(H, VOCABULARY)]
+    layers = [
+        torch.nn.Embedding(VOCABULARY, H),
+        torch.nn.LSTM(H, H, 2, batch_first=True),
+        torch.nn.Linear(H, VOCABULARY),
+    ]
     embed, lstm, head = model = torch.nn.ModuleList(layers).cuda()
-    optimizer, tokens = torch.optim.Adam(model.parameters(), fused=True), torch.tensor(TOKENS).cuda()
+    optimizer, tokens = (
+        torch.optim.Adam(model.parameters(), fused=True),
+        torch.tensor(TOKENS).cuda(),
+    )
 
     def update():
         optimizer.zero_grad()

@@ -35,7 +35,8 @@ void time_plans(const Problem& problem, const cuda::Limits& limits, size_t best,
   Random random;
   auto plans = cuda::candidate_plans(problem, limits);
   if (plans.empty()) return;
-  std::sort(plans.begin(), plans.end(), [](auto& a, auto& b) { return a.microseconds < b.microseconds; });
+  std::sort(plans.begin(), plans.end(),
+            [](auto& a, auto& b) { return a.microseconds < b.microseconds; });
   const double slowest = 2.5 * plans[0].microseconds;
   while (plans.size() > best && plans.back().microseconds > slowest) plans.pop_back();
   std::shuffle(plans.begin() + std::min(best, plans.size()), plans.end(), random);
@@ -56,16 +57,20 @@ void time_plans(const Problem& problem, const cuda::Limits& limits, size_t best,
 
 int main(int count, char** arguments) {
   if (count < 3) return std::cerr << "usage: haste_plans BEST OTHERS [LIMITS] < problems\n", 2;
-  const cuda::Limits limits = restrict_limits(cuda::current_limits(), count > 3 ? arguments[3] : "");
+  const cuda::Limits limits =
+      restrict_limits(cuda::current_limits(), count > 3 ? arguments[3] : "");
   std::cerr << "clusters at once, by size from 2:";
-  for (int size = 2; size <= limits.largest_cluster; ++size) std::cerr << ' ' << limits.clusters[size];
+  for (int size = 2; size <= limits.largest_cluster; ++size)
+    std::cerr << ' ' << limits.clusters[size];
   std::cerr << '\n';
   std::cout << "cell,dtype,pass,groups,batch,steps,hidden";
   cuda::for_each_field({}, [](const char* name, auto) { std::cout << ',' << name; });
   std::cout << ",measured\n";
   std::string cell, dtype;
-  for (int groups, batch, steps, hidden; std::cin >> cell >> dtype >> groups >> batch >> steps >> hidden;) {
-    const auto type = DType(std::find(std::begin(kDTypeNames), std::end(kDTypeNames), dtype) - kDTypeNames);
+  for (int groups, batch, steps, hidden;
+       std::cin >> cell >> dtype >> groups >> batch >> steps >> hidden;) {
+    const auto type =
+        DType(std::find(std::begin(kDTypeNames), std::end(kDTypeNames), dtype) - kDTypeNames);
     Problem problem = make_problem(cell, type, groups, batch, steps, hidden);
     for (const bool backward : {false, true}) {
       problem.backward = backward;

@@ -18,7 +18,12 @@ def row_of(case, milliseconds, peak_bytes):
     values = (jax.devices()[0].device_kind, case.cell, case.shape.name, *case[2:])
     sizes = dict(zip("TNCH", case.shape[1:], strict=True))
     peak = "" if peak_bytes is None else f"{peak_bytes / 1e6:.1f}"
-    return {**dict(zip(KEY, values, strict=True)), **sizes, "ms": f"{milliseconds:.4f}", "peak_mb": peak}
+    return {
+        **dict(zip(KEY, values, strict=True)),
+        **sizes,
+        "ms": f"{milliseconds:.4f}",
+        "peak_mb": peak,
+    }
 
 
 def key_of(row):
@@ -45,21 +50,25 @@ def best_peer(row, rows):
         for other in rows
         if key_of(other)[:4] == key_of(row)[:4]
         and other["implementation"] != OURS
-        and "float32" not in {row["dtype"]} - {other["dtype"]}
+        and (row["dtype"] != "float32" or other["dtype"] == "float32")
     ]
     return min(rivals, key=lambda other: float(other["ms"]), default=None)
 
 
 def table(rows):
-    """For each set of shapes and each cell: our milliseconds, and the best peer's time over ours."""
+    """For each set of shapes and cell: our milliseconds, and the best peer's time over ours."""
     rows, lines = list(rows), []
     ours = {key_of(row): row for row in rows if row["implementation"] == OURS}
     for (device, cell), name in itertools.product(dict.fromkeys(key[:2] for key in ours), SETS):
         if (name == "cpu") != (device == "cpu"):
             continue
         shapes = [s for s in SETS[name] if any(key[:3] == (device, cell, s.name) for key in ours)]
-        found = (key for key in ours if key[:2] == (device, cell) and key[2] in {s.name for s in shapes})
-        columns = {column: [] for column in sorted({(key[5], key[3] == "infer", key[3]) for key in found})}
+        found = (
+            key for key in ours if key[:2] == (device, cell) and key[2] in {s.name for s in shapes}
+        )
+        columns = {
+            column: [] for column in sorted({(key[5], key[3] == "infer", key[3]) for key in found})
+        }
         if not shapes:
             continue
         lines += [f"### {cell}, {name} shapes, {device}", ""]
@@ -95,7 +104,9 @@ def plot(rows, path):
                 points.setdefault(int(row["H"]), []).append(1000 * float(row["ms"]) / int(row["T"]))
         for name, points in curves.items():
             sizes, label = sorted(points), "jax-haste" if name == OURS else name
-            panel.loglog(sizes, [min(points[h]) for h in sizes], "o-", label=label, lw=1 + (name == OURS))
+            panel.loglog(
+                sizes, [min(points[h]) for h in sizes], "o-", label=label, lw=1 + (name == OURS)
+            )
         panel.set(title=f"{cell.upper()} training", xlabel="H (T and N vary)")
         panel.set_xticks(sizes, map(str, sizes), fontsize=8)
         panel.set_xticks([], minor=True)

@@ -94,5 +94,9 @@ def data_of(cell, shape):
     params = {}
     for parameter in cell.parameters:
         size = parameter.shape(cell.gates, shape.C, shape.H)
-        params[parameter.name] = uniform(size[0] ** -0.5 if "kernel" in parameter.name else 0.5, *size)
-    return Data(params, uniform(1, shape.T, shape.N, shape.C), uniform(1, shape.T, shape.N, shape.H))
+        params[parameter.name] = uniform(
+            size[0] ** -0.5 if "kernel" in parameter.name else 0.5, *size
+        )
+    return Data(
+        params, uniform(1, shape.T, shape.N, shape.C), uniform(1, shape.T, shape.N, shape.H)
+    )

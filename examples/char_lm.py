@@ -46,17 +46,23 @@ class Model(nn.Module):
 def bits_per_character(model, params, windows, key=None):
     rngs = None if key is None else {"dropout": key}
     logits = model.apply(params, windows[:, :-1], deterministic=key is None, rngs=rngs)
-    return optax.softmax_cross_entropy_with_integer_labels(logits, windows[:, 1:]).mean() / np.log(2)
+    return optax.softmax_cross_entropy_with_integer_labels(logits, windows[:, 1:]).mean() / np.log(
+        2
+    )
 
 
 def train(model, tokens, steps, seed):
     key, rng = jax.random.key(seed), np.random.default_rng(seed)
     params = model.init(key, tokens[None, :LENGTH], deterministic=True)
-    optimizer = optax.chain(optax.clip_by_global_norm(1), optax.adam(optax.cosine_decay_schedule(0.01, steps)))
+    optimizer = optax.chain(
+        optax.clip_by_global_norm(1), optax.adam(optax.cosine_decay_schedule(0.01, steps))
+    )
 
     @jax.jit
     def update(params, state, windows, step):
-        loss = functools.partial(bits_per_character, model, windows=windows, key=jax.random.fold_in(key, step))
+        loss = functools.partial(
+            bits_per_character, model, windows=windows, key=jax.random.fold_in(key, step)
+        )
         bits, gradients = jax.value_and_grad(loss)(params)
         changes, state = optimizer.update(gradients, state)
         return optax.apply_updates(params, changes), state, bits
@@ -82,7 +88,9 @@ def generate(model, params, first, count):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("file", nargs="?", type=Path, help="UTF-8 text; by default, Python's own help")
+    parser.add_argument(
+        "file", nargs="?", type=Path, help="UTF-8 text; by default, Python's own help"
+    )
     parser.add_argument("--cell", choices=LAYERS, default="lstm")
     parser.add_argument("--hidden", type=int, default=256)
     parser.add_argument("--steps", type=int, default=600)

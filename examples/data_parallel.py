@@ -26,7 +26,9 @@ def draw_batch(rng, size):
 @jax.jit
 def update(params, state, x, target):
     """Nothing here mentions devices: jit follows the batch's sharding, and sums the gradients."""
-    loss, gradients = jax.value_and_grad(lambda p: optax.squared_error(MODEL.apply(p, x), target).mean())(params)
+    loss, gradients = jax.value_and_grad(
+        lambda p: optax.squared_error(MODEL.apply(p, x), target).mean()
+    )(params)
     changes, state = OPTIMIZER.update(gradients, state)
     return optax.apply_updates(params, changes), state, loss
 
@@ -39,9 +41,13 @@ def main():
     mesh = jax.make_mesh((jax.device_count(),), ("data",), (AxisType.Auto,))
 
     params = MODEL.init(jax.random.key(0), draw_batch(rng, 1)[0])
-    params, state = jax.device_put((params, OPTIMIZER.init(params)), NamedSharding(mesh, PartitionSpec()))
+    params, state = jax.device_put(
+        (params, OPTIMIZER.init(params)), NamedSharding(mesh, PartitionSpec())
+    )
     for step in range(1, updates + 1):
-        batch = jax.device_put(draw_batch(rng, PER_DEVICE * mesh.size), NamedSharding(mesh, PartitionSpec("data")))
+        batch = jax.device_put(
+            draw_batch(rng, PER_DEVICE * mesh.size), NamedSharding(mesh, PartitionSpec("data"))
+        )
         params, state, loss = jax.block_until_ready(update(params, state, *batch))
         if step % 100 == 0:
             print(f"update {step} on {mesh.size} device(s): squared error {loss:.4f}")

@@ -37,7 +37,7 @@ AGENT, OPTIMIZER = Agent(), optax.adam(0.01)
 
 
 def rollout(params, world, key):
-    """`world` is the agent's carry, and each environment's cue and steps left (0 between episodes)."""
+    """`world` is the agent's carry, and each environment's cue and steps left."""
 
     def step(world, key):
         carry, cue, left = world
@@ -50,7 +50,12 @@ def rollout(params, world, key):
         carry, (policy, value) = AGENT.apply(params, carry, observation, reset, method="step")
         action = jax.random.categorical(action_key, policy)
         record = {"observation": observation, "reset": reset, "action": action, "policy": policy}
-        return (carry, cue, left), {**record, "value": value, "asked": asked, "reward": asked * (action == cue)}
+        return (carry, cue, left), {
+            **record,
+            "value": value,
+            "asked": asked,
+            "reward": asked * (action == cue),
+        }
 
     return jax.lax.scan(step, world, jax.random.split(key, STEPS))
 
@@ -62,7 +67,9 @@ def ppo_loss(params, carry, batch):
 
     returns = jax.lax.scan(discount, batch["value"][-1], batch, reverse=True)[1]
     policy, value = AGENT.apply(params, carry, batch["observation"], batch["reset"])
-    ratio = jnp.exp(jnp.take_along_axis(policy - batch["policy"], batch["action"][..., None], -1))[..., 0]
+    ratio = jnp.exp(jnp.take_along_axis(policy - batch["policy"], batch["action"][..., None], -1))[
+        ..., 0
+    ]
     advantage = returns - batch["value"]
     gain = jnp.minimum(ratio * advantage, jnp.clip(ratio, 0.8, 1.2) * advantage)
     return (0.5 * jnp.square(value - returns) - gain).mean()
@@ -78,13 +85,17 @@ def train(key, updates):
         world, batch = rollout(params, before, key)
 
         def epoch(_, state):
-            changes, optimizer = OPTIMIZER.update(jax.grad(ppo_loss)(state[0], before[0], batch), state[1])
+            changes, optimizer = OPTIMIZER.update(
+                jax.grad(ppo_loss)(state[0], before[0], batch), state[1]
+            )
             return optax.apply_updates(state[0], changes), optimizer
 
         params, optimizer = jax.lax.fori_loop(0, EPOCHS, epoch, (params, optimizer))
         return (params, optimizer, world), batch["reward"].sum() / batch["asked"].sum()
 
-    return jax.lax.scan(update, (params, OPTIMIZER.init(params), world), jax.random.split(key, updates))[1]
+    return jax.lax.scan(
+        update, (params, OPTIMIZER.init(params), world), jax.random.split(key, updates)
+    )[1]
 
 
 def main():

@@ -40,12 +40,18 @@ class RecurrentCell(nn.RNNCellBase):
     bias_transform: Callable[[Array], Array] | None = None
 
     @nn.compact
-    def __call__(self, carry: Any, inputs: Array, deterministic: bool | None = None) -> tuple[Any, Array]:
+    def __call__(
+        self, carry: Any, inputs: Array, deterministic: bool | None = None
+    ) -> tuple[Any, Array]:
         """Takes one step over `inputs` of `[*batch, C]`, and returns `(carry, y)`."""
         inputs = _common.step_input(self, inputs)
         params = _common.declare(self, self, inputs.shape[-1])
         training = _common.is_training(
-            self, deterministic, dropout=self.dropout, zoneout=self.zoneout, cell_zoneout=self.cell_zoneout
+            self,
+            deterministic,
+            dropout=self.dropout,
+            zoneout=self.zoneout,
+            cell_zoneout=self.cell_zoneout,
         )
         keys = _common.keys(self, training, ("zoneout",))
         return self.function.step(

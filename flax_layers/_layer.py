@@ -51,7 +51,7 @@ class RecurrentLayer(nn.Module):
       dtype: What to compute in. By default, the promoted dtype of inputs and parameters.
       precision, implementation, activation: As for the functions of `jax_haste`.
       kernel_init, recurrent_kernel_init, bias_init: Called once per gate. None for the defaults.
-      kernel_transform, recurrent_transform, bias_transform: Applied to whole parameters at each call.
+      kernel_transform, recurrent_transform, bias_transform: Applied to whole parameters.
     """
 
     function: ClassVar[Any]  # such as jax_haste.lstm; static, or Flax would wrap it as a method
@@ -119,9 +119,13 @@ class RecurrentLayer(nn.Module):
             time_major=time_major,
             return_state_sequence=self.return_state_sequence,
         )
-        carry, ys = self._run(call, _common.in_dtype(self, x), initial_carry, reverse, deterministic)
+        carry, ys = self._run(
+            call, _common.in_dtype(self, x), initial_carry, reverse, deterministic
+        )
 
-        flip = functools.partial(_order.flipped, seq_lengths=steps.seq_lengths, time_major=time_major)
+        flip = functools.partial(
+            _order.flipped, seq_lengths=steps.seq_lengths, time_major=time_major
+        )
         if not self.return_sequences:
             valid = valid_steps(steps.seq_lengths, steps.mask, count)
             ys = [_order.last_output(y, valid, time_major, reverse != d) for d, y in enumerate(ys)]
@@ -170,7 +174,12 @@ class RecurrentLayer(nn.Module):
 
     @nn.compact
     def _run(
-        self, call: Callable[..., Any], x: Array, carry: Any, reverse: bool, deterministic: bool | None
+        self,
+        call: Callable[..., Any],
+        x: Array,
+        carry: Any,
+        reverse: bool,
+        deterministic: bool | None,
     ) -> tuple[Any, list[Array]]:
         """Returns the carry, and the last layer's y for each direction."""
         training = self._is_training(deterministic)

@@ -5,7 +5,7 @@ from jax import Array
 
 
 def _take(values: Array, indices: Array, time_major: bool) -> Array:
-    """Picks steps of each sequence, given as [*batch, any]. Both results are laid out like `values`."""
+    """Picks steps of each sequence, given as [*batch, any]. Keeps the layout of `values`."""
     time = 0 if time_major else values.ndim - 2
     indices = jnp.moveaxis(indices, -1, time)[..., None]
     return jnp.take_along_axis(values, indices, time, mode="clip")

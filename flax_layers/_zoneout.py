@@ -32,7 +32,9 @@ class ZoneoutWrapper(nn.RNNCellBase):
     deterministic: bool | None = None
 
     @nn.compact
-    def __call__(self, carry: Any, inputs: Array, deterministic: bool | None = None) -> tuple[Any, Any]:
+    def __call__(
+        self, carry: Any, inputs: Array, deterministic: bool | None = None
+    ) -> tuple[Any, Any]:
         training = _common.is_training(self, deterministic, rate=self.rate)
         old = jax.tree.leaves(carry)[-1]
         carry, y = self.cell(carry, inputs)
@@ -44,7 +46,7 @@ class ZoneoutWrapper(nn.RNNCellBase):
             h = self.rate * old + (1 - self.rate) * new if self.rate else new
         if y is new or isinstance(self.cell, _OUTPUT_IS_H):
             y = h.astype(y.dtype)
-        return structure.unflatten([*others, h.astype(new.dtype)]), y
+        return jax.tree.unflatten(structure, [*others, h.astype(new.dtype)]), y
 
     @nn.nowrap
     def initialize_carry(self, rng: Any, input_shape: tuple[int, ...]) -> Any:

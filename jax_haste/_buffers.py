@@ -61,6 +61,9 @@ class Pass(NamedTuple):
         if self.settings.history:
             results |= dict.fromkeys(state_names(self.settings, "history"), state)
         if self.saves:
-            results |= {"saved": Result(info.saved * width, False), "previous": Result(width, False)}
+            results |= {
+                "saved": Result(info.saved * width, False),
+                "previous": Result(width, False),
+            }
             results |= {"scales": Result(_native.MAX_NORMS, True)} if info.norms else {}
         return results

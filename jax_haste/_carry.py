@@ -33,5 +33,5 @@ def carry_of(state: State, like: Any = None) -> Any:
     """A carry of the same type as `like`."""
     if len(state) == 1:
         return state[0]
-    kind = LSTMCarry if like is None else type(like)
+    kind: Any = LSTMCarry if like is None else type(like)
     return getattr(kind, "_make", kind)(state[::-1])

@@ -62,7 +62,9 @@ def rate(name: str, value: Any) -> float:
 
 def choice(name: str, value: Any, allowed: Collection[Any]) -> None:
     if value not in tuple(allowed):
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, allowed))}, but got {value!r}")
+        raise ValueError(
+            f"{name} must be one of {', '.join(map(repr, allowed))}, but got {value!r}"
+        )
 
 
 def key(value: Any) -> Array:
@@ -86,7 +88,9 @@ def params(cell: Cell, given: Any) -> tuple[dict[str, Array], int, int]:
     """Returns the parameters as arrays, the input size and the hidden size."""
     names = [p.name for p in cell.parameters]
     if not isinstance(given, Mapping):
-        raise TypeError(f"params must be a dict with the keys {names}, but got {type(given).__name__}")
+        raise TypeError(
+            f"params must be a dict with the keys {names}, but got {type(given).__name__}"
+        )
     missing = [p.name for p in cell.parameters if not p.optional and p.name not in given]
     unknown = [name for name in given if name not in names]
     if missing or unknown:
@@ -143,7 +147,9 @@ def steps(given: Steps, batch: tuple[int, ...], count: int, hidden: int, time_ma
             return None
         if not time_major:
             return array(name, value, "boolean", (*batch, count, *features))
-        return jnp.moveaxis(array(name, value, "boolean", (count, *batch, *features)), 0, len(batch))
+        return jnp.moveaxis(
+            array(name, value, "boolean", (count, *batch, *features)), 0, len(batch)
+        )
 
     lengths = None if given.seq_lengths is None else _lengths(given.seq_lengths, batch, count)
     return Steps(lengths, flags("mask"), flags("resets"), flags("zoneout_mask", hidden))

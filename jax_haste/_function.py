@@ -57,7 +57,9 @@ class RecurrentFunction:
     ) -> Any:
         """Returns a carry of zeros, `[*batch_shape, H]`: float32, or float64 if `params` are."""
         params, _, hidden = _checks.params(self.cell, params)
-        shape = (*batch_shape, hidden) if isinstance(batch_shape, Sequence) else (batch_shape, hidden)
+        shape = (
+            (*batch_shape, hidden) if isinstance(batch_shape, Sequence) else (batch_shape, hidden)
+        )
         dtype = real_of(jnp.result_type(*params.values())) if dtype is None else dtype
         return carry_of(tuple(jnp.zeros(shape, dtype) for _ in range(self.cell.info.states)))
 
@@ -130,7 +132,13 @@ class RecurrentFunction:
             rates = rates._replace(zoneout=0.0)
         drawn, expected = (Rates(), rates) if deterministic else (rates, Rates())
         settings = self._settings(
-            hidden, time_major, precision, implementation, activation, expected, return_state_sequence
+            hidden,
+            time_major,
+            precision,
+            implementation,
+            activation,
+            expected,
+            return_state_sequence,
         )
         state, y = run_layer(settings, drawn, params, x, state, steps, flag, _keys(key, drawn))
         return carry_of(state, initial_carry), y
@@ -153,8 +161,11 @@ class RecurrentFunction:
     def explain(self, params: Params, x: Any, *args: Any, **options: Any) -> str:
         """Says which kernel a call with these arguments would run, and why. Runs nothing."""
         _, y = jax.eval_shape(lambda params, x: self(params, x, *args, **options), params, x)
-        chosen = (options.get(name) for name in ("time_major", "precision", "implementation"))
-        return explain(self._settings(y.shape[-1], *chosen), x, y.dtype)
+        get = options.get
+        settings = self._settings(
+            y.shape[-1], get("time_major"), get("precision"), get("implementation")
+        )
+        return explain(settings, x, y.dtype)
 
     def _rates(self, *given: Any) -> Rates:
         rates = Rates(*map(_checks.rate, Rates._fields, given))

@@ -58,7 +58,9 @@ def _forward(settings: Settings, inputs: Inputs, saves: bool) -> tuple[Outputs, 
     buffers = {"projected": weights.projected, **_named(settings, "carry_in", inputs.state)}
     results = _run(Pass(settings, False, saves), inputs, weights, buffers)
     y = results["output"][..., : settings.hidden]
-    outputs = Outputs(_state(settings, "carry_out", results), y, _state(settings, "history", results))
+    outputs = Outputs(
+        _state(settings, "carry_out", results), y, _state(settings, "history", results)
+    )
     return outputs, {name: results[name] for name in _RESIDUALS if name in results}
 
 
@@ -81,7 +83,9 @@ def _backward_rule(settings: Settings, kept: tuple[Inputs, Buffers], cotangents:
     )
     previous = residuals["previous"]
     unused_y = isinstance(cotangents.y, SymbolicZero)
-    dy = jnp.zeros_like(previous) if unused_y else resize_gates(cotangents.y, settings.hidden, width)
+    dy = (
+        jnp.zeros_like(previous) if unused_y else resize_gates(cotangents.y, settings.hidden, width)
+    )
     buffers = {
         **residuals,
         "output": dy,

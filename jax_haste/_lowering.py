@@ -53,7 +53,9 @@ def _device_count(context: Any) -> int:
     return math.prod(n for axis, n in context.mesh.shape.items() if axis not in context.manual_axes)
 
 
-def _partitioning(batch: Batch, operands: dict[str, Any], results: dict[str, Any]) -> dict[str, Any]:
+def _partitioning(
+    batch: Batch, operands: dict[str, Any], results: dict[str, Any]
+) -> dict[str, Any]:
     """Tells both of XLA's partitioners that the batch axes, and no others, may be split."""
     sizes: list[int] = list(batch.shape)
     whole = []

@@ -45,7 +45,9 @@ class Parameter:
             return (input_size if self.rows == "input" else hidden_size, columns)
         return (columns,) if self.rows is None else (self.rows, columns)
 
-    def initializer(self, gates: str, custom: Initializer | None, forget_bias: float) -> Initializer:
+    def initializer(
+        self, gates: str, custom: Initializer | None, forget_bias: float
+    ) -> Initializer:
         """Initialises each gate on its own. A result may be boxed, as by `nn.with_partitioning`."""
         names = gates if self.gated else "_"
 
@@ -57,7 +59,9 @@ class Parameter:
         def initialize(key: Array, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
             each = (*shape[:-1], shape[-1] // len(names))
             parts = [
-                (custom or self.gate_defaults.get(gate, self.default))(gate_key, each, real_of(dtype))
+                (custom or self.gate_defaults.get(gate, self.default))(
+                    gate_key, each, real_of(dtype)
+                )
                 for gate, gate_key in zip(names, jax.random.split(key, len(names)), strict=True)
             ]
             return jax.tree.map(lambda *leaves: join(dtype, *leaves), *parts)

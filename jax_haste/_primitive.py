@@ -22,7 +22,9 @@ recurrence_p.multiple_results = True
 
 
 def run_pass(call: Pass, buffers: Buffers) -> Buffers:
-    results = recurrence_p.bind(*vary_together(list(buffers.values())), call=call, names=(*buffers,))
+    results = recurrence_p.bind(
+        *vary_together(list(buffers.values())), call=call, names=(*buffers,)
+    )
     return dict(zip(call.results(), results, strict=True))
 
 

@@ -44,7 +44,9 @@ def recur(
             if flags is None:
                 return value
             narrow = flags.shape[-1] == _native.NARROW_CONTROL
-            return jnp.where(flags[..., : 1 if narrow else settings.hidden] & bits, otherwise, value)
+            return jnp.where(
+                flags[..., : 1 if narrow else settings.hidden] & bits, otherwise, value
+            )
 
         old = tuple(unless(_native.RESET, s) for s in state)
         q = jnp.zeros_like(p, real) if q is None else q.astype(real)

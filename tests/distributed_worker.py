@@ -18,7 +18,9 @@ def main(port, rank, output):
 
     params, x, _ = draw(jax_haste.lstm, N=8, dtype="float64")
     mesh = jax.make_mesh((jax.device_count(),), ("data",), (AxisType.Auto,))
-    x = jax.make_array_from_callback(x.shape, NamedSharding(mesh, PartitionSpec("data")), x.__getitem__)
+    x = jax.make_array_from_callback(
+        x.shape, NamedSharding(mesh, PartitionSpec("data")), x.__getitem__
+    )
     gradient = jax.jit(jax.grad(lambda params, x: jax_haste.lstm(params, x)[1].sum()))
     assert "all-gather" not in gradient.lower(params, x).compile().as_text()
     np.savez(output, **gradient(params, x))

@@ -70,7 +70,9 @@ def plain_scan(
 
     projected = jnp.matmul(jnp.where(valid[..., None], x, 0), params["kernel"], precision=precision)
     inputs = [v.swapaxes(0, 1) for v in (projected, valid[..., None], cuts[..., None], takes)]
-    state, stacked = jax.lax.scan(step, (h.astype(x.dtype), c.astype(x.dtype)), inputs, reverse=reverse)
+    state, stacked = jax.lax.scan(
+        step, (h.astype(x.dtype), c.astype(x.dtype)), inputs, reverse=reverse
+    )
     y, history = jax.tree.map(lambda v: v.swapaxes(0, 1), stacked)
     h, c = history if return_state_sequence else state
     return ((c, h) if "lstm" in name else h), y

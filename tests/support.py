@@ -20,7 +20,7 @@ PER_STEP = ("mask", "resets", "zoneout_mask")
 DEVICES = {
     "hopper": "",
     "a100": "multiprocessors=108,shared_bytes=166912,register_chunks=5,largest_cluster=1",
-    "consumer": "multiprocessors=82,shared_bytes=101376,register_chunks=5,largest_cluster=1,l2_bytes=6291456",
+    "consumer": "multiprocessors=82,shared_bytes=101376,register_chunks=5,largest_cluster=1",
     "turing": "multiprocessors=40,shared_bytes=65536,register_chunks=0,largest_cluster=1",
 }
 
@@ -46,7 +46,9 @@ def draw(cell, T=6, N=3, C=5, H=10, dtype="float32", seed=0):
     params = {}
     for parameter in cell.cell.parameters:
         shape = parameter.shape(cell.cell.gates, C, H)
-        params[parameter.name] = uniform(shape[0] ** -0.5 if "kernel" in parameter.name else 0.8, *shape)
+        params[parameter.name] = uniform(
+            shape[0] ** -0.5 if "kernel" in parameter.name else 0.8, *shape
+        )
     carry = (uniform(1, N, H), uniform(1, N, H)) if is_lstm(cell) else uniform(1, N, H)
     return Problem(params, uniform(1.5, N, T, C), carry)
 
@@ -101,7 +103,9 @@ def batch_major(cell, time_major=False, **options):
 def errors(actual, expected):
     """The relative error of each array, by its path."""
     found = {}
-    for (path, a), b in zip(jax.tree.leaves_with_path(actual), jax.tree.leaves(expected), strict=True):
+    for (path, a), b in zip(
+        jax.tree.leaves_with_path(actual), jax.tree.leaves(expected), strict=True
+    ):
         a, b = np.asarray(a, np.float64), np.asarray(b, np.float64)
         assert a.shape == b.shape, jax.tree_util.keystr(path)
         gap = np.linalg.norm(a - b)
@@ -111,7 +115,9 @@ def errors(actual, expected):
 
 def assert_close(actual, expected, tolerance=1e-11):
     """By default, for two float64 computations of the same thing."""
-    wrong = {path: error for path, error in errors(actual, expected).items() if not error <= tolerance}
+    wrong = {
+        path: error for path, error in errors(actual, expected).items() if not error <= tolerance
+    }
     assert not wrong
 
 
@@ -141,12 +147,18 @@ class AccuracyRule:
             actual = self.layer(problem, steps)
             assert actual["outputs"][1].dtype == dtype
             found, slack = errors(actual, expected), 4 * unit_of(dtype, self.precision)
-            if dtype == "float64":  # the reference is no better, so there is no plain error to double
+            if (
+                dtype == "float64"
+            ):  # the reference is no better, so there is no plain error to double
                 return assert_close(actual, expected)
             if all(error <= slack for error in found.values()):
                 return None
             plain = errors(self.plain(problem, steps), expected)
-        wrong = {k: (found[k], plain[k]) for k in found if not found[k] <= 2 * np.nan_to_num(plain[k], nan=0) + slack}
+        wrong = {
+            k: (found[k], plain[k])
+            for k in found
+            if not found[k] <= 2 * np.nan_to_num(plain[k], nan=0) + slack
+        }
         assert not wrong, f"these errors, beside the plain scan's, are too large: {wrong}"
 
 

@@ -13,13 +13,17 @@ EVERY_STEP_OPTION = ("seq_lengths", "mask", "resets", "zoneout_mask")
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_step_option(cell, dtype, implementation):
     sizes = {"T": 9, "N": 5, "H": 20}
-    rule = AccuracyRule(cell, implementation, time_major=dtype == "float16", reverse=dtype == "float32")
+    rule = AccuracyRule(
+        cell, implementation, time_major=dtype == "float16", reverse=dtype == "float32"
+    )
     rule.check(draw(cell, **sizes, dtype=dtype), draw_steps(EVERY_STEP_OPTION, **sizes))
 
 
 def test_evaluation_with_state_sequence(cell, implementation):
     rates = {"zoneout": 0.25, "cell_zoneout": 0.375 * is_lstm(cell), "deterministic": True}
-    rule = AccuracyRule(cell, implementation, time_major=True, reverse=True, return_state_sequence=True, **rates)
+    rule = AccuracyRule(
+        cell, implementation, time_major=True, reverse=True, return_state_sequence=True, **rates
+    )
     rule.check(draw(cell, dtype="float64"), draw_steps(("seq_lengths", "resets")))
 
 
@@ -39,7 +43,9 @@ def test_relu_without_biases(cell, implementation):
     for parameter in cell.cell.parameters:
         if parameter.optional:
             del problem.params[parameter.name]
-    AccuracyRule(cell, implementation, activation="relu" if cell.cell.has_activation else "tanh").check(problem)
+    AccuracyRule(
+        cell, implementation, activation="relu" if cell.cell.has_activation else "tanh"
+    ).check(problem)
 
 
 @pytest.mark.parametrize(("N", "C", "H"), [(2, 3, 1), (1, 1, 18), (70, 4, 75), (2, 6, 1150)])

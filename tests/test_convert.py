@@ -11,7 +11,9 @@ import flax_layers
 import jax_haste
 from jax_haste import convert
 
-COMMON = pytest.mark.parametrize("cell", [jax_haste.lstm, jax_haste.gru, jax_haste.simple_rnn], ids=str)
+COMMON = pytest.mark.parametrize(
+    "cell", [jax_haste.lstm, jax_haste.gru, jax_haste.simple_rnn], ids=str
+)
 X = draw(jax_haste.lstm).x
 TOLERANCE = 2e-6
 
@@ -30,7 +32,9 @@ def randomised(tree, seed=0):
 def ours(cell, **options):
     """Random parameters, and the layer's y for any parameters."""
     layer = LAYERS[cell](4, **options)
-    return randomised(jax.eval_shape(layer.init, KEY, X)["params"], 1), lambda params: layer.apply({"params": params}, X)
+    return randomised(jax.eval_shape(layer.init, KEY, X)["params"], 1), lambda params: layer.apply(
+        {"params": params}, X
+    )
 
 
 @COMMON
@@ -40,10 +44,18 @@ def test_torch(cell, bias):
     name = cell.name.upper().removeprefix("SIMPLE_")
     theirs = getattr(torch.nn, name)(5, 4, 2, bias=bias, batch_first=True, bidirectional=True)
     params, run = ours(cell, num_layers=2, bidirectional=True, use_bias=bias)
-    checkpoint = {"module.head.weight": torch.ones(3), "step": 7} | {f"module.rnn.{k}": v for k, v in theirs.named_parameters()}
+    checkpoint = {"module.head.weight": torch.ones(3), "step": 7} | {
+        f"module.rnn.{k}": v for k, v in theirs.named_parameters()
+    }
     for prefix in ("module.rnn.", "module.rnn"):
-        assert_close(run(convert.from_torch(cell, checkpoint, prefix)), theirs(torch.tensor(X))[0].detach().numpy(), TOLERANCE)
-    theirs.load_state_dict({name: torch.from_numpy(v) for name, v in convert.to_torch(cell, params).items()})
+        assert_close(
+            run(convert.from_torch(cell, checkpoint, prefix)),
+            theirs(torch.tensor(X))[0].detach().numpy(),
+            TOLERANCE,
+        )
+    theirs.load_state_dict(
+        {name: torch.from_numpy(v) for name, v in convert.to_torch(cell, params).items()}
+    )
     assert_close(run(params), theirs(torch.tensor(X))[0].detach().numpy(), TOLERANCE)
 
 
@@ -54,14 +66,23 @@ def test_torch_cells_keep_their_dtype(dtype):
     params = convert.from_torch(jax_haste.gru, state)
     assert {value.dtype.name for value in params.values()} == {dtype}
     back = convert.to_torch(jax_haste.gru, params, as_cell=True)
-    assert_same({k: v.astype(float) for k, v in back.items()}, {k: v.double().numpy() for k, v in state.items()})
+    assert_same(
+        {k: v.astype(float) for k, v in back.items()},
+        {k: v.double().numpy() for k, v in state.items()},
+    )
 
 
 @COMMON
 def test_flax(cell):
-    theirs = nn.RNN({"lstm": nn.LSTMCell, "gru": nn.GRUCell, "simple_rnn": nn.SimpleCell}[cell.name](4))
+    theirs = nn.RNN(
+        {"lstm": nn.LSTMCell, "gru": nn.GRUCell, "simple_rnn": nn.SimpleCell}[cell.name](4)
+    )
     variables, (params, run) = randomised(jax.eval_shape(theirs.init, KEY, X)), ours(cell)
-    assert_close(run(convert.from_flax(cell, variables["params"]["cell"])), theirs.apply(variables, X), TOLERANCE)
+    assert_close(
+        run(convert.from_flax(cell, variables["params"]["cell"])),
+        theirs.apply(variables, X),
+        TOLERANCE,
+    )
     exported = {"params": {"cell": convert.to_flax(cell, params)}}
     assert jax.tree.structure(exported) == jax.tree.structure(variables)
     assert_close(run(params), theirs.apply(exported, X), TOLERANCE)
@@ -77,7 +98,11 @@ def test_whole_flax_model():
             return nn.Dense(2)(rnn(nn.Dense(3)(x)))
 
     variables = randomised(jax.eval_shape(Model(False).init, KEY, X))
-    assert_close(Model(True).apply(convert.from_flax(jax_haste.lstm, variables), X), Model(False).apply(variables, X), TOLERANCE)
+    assert_close(
+        Model(True).apply(convert.from_flax(jax_haste.lstm, variables), X),
+        Model(False).apply(variables, X),
+        TOLERANCE,
+    )
 
 
 @COMMON
@@ -89,7 +114,11 @@ def test_keras(cell, bidirectional):
     theirs.build(X.shape)
     theirs.set_weights(randomised(theirs.get_weights()))
     params, run = ours(cell, bidirectional=bidirectional)
-    assert_close(run(convert.from_keras(cell, theirs.get_weights(), theirs.get_config())), theirs(X), TOLERANCE)
+    assert_close(
+        run(convert.from_keras(cell, theirs.get_weights(), theirs.get_config())),
+        theirs(X),
+        TOLERANCE,
+    )
     weights, config = convert.to_keras(cell, params)
     rebuilt = type(theirs).from_config(config)
     rebuilt.build(X.shape)
@@ -100,11 +129,21 @@ def test_keras(cell, bidirectional):
 def run_onnx(cell, W, R, B, attributes):
     helper, runtime = pytest.importorskip("onnx").helper, pytest.importorskip("onnxruntime")
     feeds = {"X": X.swapaxes(0, 1).copy(), "W": W, "R": R, "B": B}
-    node = helper.make_node(cell.name.upper().removeprefix("SIMPLE_"), list(feeds), ["Y"], **attributes)
-    inputs, outputs = ([helper.make_tensor_value_info(name, 1, None) for name in names] for names in (feeds, "Y"))
-    model = helper.make_model(helper.make_graph([node], "rnn", inputs, outputs), opset_imports=[helper.make_opsetid("", 14)], ir_version=8)
+    node = helper.make_node(
+        cell.name.upper().removeprefix("SIMPLE_"), list(feeds), ["Y"], **attributes
+    )
+    inputs, outputs = (
+        [helper.make_tensor_value_info(name, 1, None) for name in names] for names in (feeds, "Y")
+    )
+    model = helper.make_model(
+        helper.make_graph([node], "rnn", inputs, outputs),
+        opset_imports=[helper.make_opsetid("", 14)],
+        ir_version=8,
+    )
     (y,) = runtime.InferenceSession(model.SerializeToString()).run(None, feeds)
-    return y.transpose(2, 0, 1, 3).reshape(*X.shape[:2], -1), {a.name: helper.get_attribute_value(a) for a in node.attribute}
+    return y.transpose(2, 0, 1, 3).reshape(*X.shape[:2], -1), {
+        a.name: helper.get_attribute_value(a) for a in node.attribute
+    }
 
 
 @COMMON
@@ -122,13 +161,20 @@ def test_stacks_make_round_trips(cell):
     params, run = ours(cell, num_layers=2, bidirectional=True)
     assert_same(convert.from_keras(cell, *convert.to_keras(cell, params)), params)
     assert_same(convert.from_onnx(cell, *convert.to_onnx(cell, params)), params)
-    assert_close(run(convert.from_flax(cell, convert.to_flax(cell, params))), run(params), TOLERANCE)
+    assert_close(
+        run(convert.from_flax(cell, convert.to_flax(cell, params))), run(params), TOLERANCE
+    )
 
 
 @pytest.mark.parametrize("cell", [c for c in jax_haste.CELLS if c.name != "simple_rnn"], ids=str)
 def test_haste(cell):
     params = draw(cell).params
-    assert_same(convert.from_haste(cell, {f"rnn.{k}": v for k, v in convert.to_haste(cell, params).items()}, "rnn"), params)
+    assert_same(
+        convert.from_haste(
+            cell, {f"rnn.{k}": v for k, v in convert.to_haste(cell, params).items()}, "rnn"
+        ),
+        params,
+    )
     joined = convert.to_haste(cell, params, joined=True)
     assert_same(convert.from_haste(cell, {f"scope/{k}:0": v for k, v in joined.items()}), params)
     if is_lstm(cell):
@@ -139,17 +185,38 @@ def test_haste(cell):
 
 def refusals():
     lstm, gru = jax_haste.lstm, jax_haste.gru
-    state, (weights, config) = convert.to_torch(lstm, draw(lstm).params), convert.to_keras(gru, draw(gru).params)
+    state, (weights, config) = (
+        convert.to_torch(lstm, draw(lstm).params),
+        convert.to_keras(gru, draw(gru).params),
+    )
     *node, attributes = convert.to_onnx(lstm, draw(lstm).params)
     return {
         "proj_size": (convert.from_torch, lstm, {**state, "weight_hr_l0": X[0]}),
-        "lack the key 'bias_hh_l0'": (convert.from_torch, lstm, {k: v for k, v in state.items() if k != "bias_hh_l0"}),
-        "rnn.weight_ih_l0.*prefix": (convert.from_torch, lstm, {f"rnn.{k}": v for k, v in state.items()}),
+        "lack the key 'bias_hh_l0'": (
+            convert.from_torch,
+            lstm,
+            {k: v for k, v in state.items() if k != "bias_hh_l0"},
+        ),
+        "rnn.weight_ih_l0.*prefix": (
+            convert.from_torch,
+            lstm,
+            {f"rnn.{k}": v for k, v in state.items()},
+        ),
         r"'weight_ih_l0' has shape \(40, 5\)": (convert.from_torch, gru, state),
         "PyTorch has no indrnn": (convert.from_torch, jax_haste.indrnn, state),
-        "hard_sigmoid": (convert.from_keras, gru, weights, {**config, "recurrent_activation": "hard_sigmoid"}),
+        "hard_sigmoid": (
+            convert.from_keras,
+            gru,
+            weights,
+            {**config, "recurrent_activation": "hard_sigmoid"},
+        ),
         "reset_after=False": (convert.from_keras, gru, weights, {**config, "reset_after": False}),
-        "linear_before_reset": (convert.from_onnx, gru, *convert.to_onnx(gru, draw(gru).params)[:3], {}),
+        "linear_before_reset": (
+            convert.from_onnx,
+            gru,
+            *convert.to_onnx(gru, draw(gru).params)[:3],
+            {},
+        ),
         "peepholes": (convert.from_onnx, lstm, *node, attributes, np.ones((1, 30))),
         "clip=3": (convert.from_onnx, lstm, *node, {**attributes, "clip": 3}),
         "Flax gru cell": (convert.from_flax, gru, convert.to_flax(lstm, draw(lstm).params)),
@@ -165,7 +232,9 @@ def test_refusals_name_their_cause():
 
 def test_orbax(tmp_path):
     checkpoint = pytest.importorskip("orbax.checkpoint")
-    params = jax.tree.map(jnp.asarray, ours(jax_haste.layer_norm_lstm, num_layers=2, bidirectional=True)[0])
+    params = jax.tree.map(
+        jnp.asarray, ours(jax_haste.layer_norm_lstm, num_layers=2, bidirectional=True)[0]
+    )
     with checkpoint.StandardCheckpointer() as saver:
         saver.save(tmp_path / "params", params)
         saver.wait_until_finished()

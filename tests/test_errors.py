@@ -42,7 +42,9 @@ BAD_ARGUMENTS = [
 ]
 
 
-@pytest.mark.parametrize(("change", "message"), BAD_ARGUMENTS, ids=lambda v: v if isinstance(v, str) else "")
+@pytest.mark.parametrize(
+    ("change", "message"), BAD_ARGUMENTS, ids=lambda v: v if isinstance(v, str) else ""
+)
 def test_bad_argument(change, message):
     with pytest.raises((TypeError, ValueError), match=message):
         jax.eval_shape(lambda: jax_haste.lstm(**{"params": PARAMS, "x": X, **change}))
@@ -59,7 +61,7 @@ def test_options_that_a_cell_lacks():
 
 def test_sizes_beyond_the_limits():
     x = jax.ShapeDtypeStruct((1 << 16, 1 << 16, 5), "float32")
-    with pytest.raises(ValueError, match="sequences times steps is 4294967296.*4294967295"):
+    with pytest.raises(ValueError, match=r"sequences times steps is 4294967296.*4294967295"):
         jax.eval_shape(jax_haste.lstm, PARAMS, x)
 
 
@@ -86,22 +88,34 @@ def test_unusable_gpu_warns_once_or_raises(unusable_device):
 
 
 @pytest.mark.filterwarnings("ignore:jax_haste uses its slower")
-@pytest.mark.parametrize("cell", [jax_haste.layer_norm_lstm, jax_haste.gru, jax_haste.indrnn], ids=str)
+@pytest.mark.parametrize(
+    "cell", [jax_haste.layer_norm_lstm, jax_haste.gru, jax_haste.indrnn], ids=str
+)
 def test_default_is_right_without_kernels(cell, unusable_device, x64):
     inputs = draw(cell, dtype="float64"), draw_steps(("seq_lengths", "resets", "zoneout_mask"))
-    default, plain = (with_gradients(functools.partial(cell, reverse=True, implementation=i)) for i in (None, "xla"))
+    default, plain = (
+        with_gradients(functools.partial(cell, reverse=True, implementation=i))
+        for i in (None, "xla")
+    )
     assert_close(default(*inputs), plain(*inputs))
 
 
 @pytest.mark.skipif(not _native.CUDA_ARCHITECTURES, reason="built without CUDA")
 def test_lowers_for_a_gpu_without_one():
-    assert _backend.TARGET in jax.jit(jax_haste.lstm).trace(PARAMS, X).lower(lowering_platforms=("cuda",)).as_text()
+    assert (
+        _backend.TARGET
+        in jax.jit(jax_haste.lstm).trace(PARAMS, X).lower(lowering_platforms=("cuda",)).as_text()
+    )
 
 
 def test_explain():
-    assert "native" in jax_haste.lstm.explain(PARAMS, X) and "backward: " in jax_haste.lstm.explain(PARAMS, X)
+    assert "native" in jax_haste.lstm.explain(PARAMS, X) and "backward: " in jax_haste.lstm.explain(
+        PARAMS, X
+    )
     assert "asked for" in jax_haste.lstm.explain(PARAMS, X, implementation="xla")
-    assert "single step" in jax_haste.lstm.explain(PARAMS, jax.ShapeDtypeStruct((3, 1, 5), "float32"))
+    assert "single step" in jax_haste.lstm.explain(
+        PARAMS, jax.ShapeDtypeStruct((3, 1, 5), "float32")
+    )
 
 
 def test_imports_stay_light(tmp_path):
@@ -113,4 +127,6 @@ def test_imports_stay_light(tmp_path):
 
 
 def test_self_check(tmp_path):
-    assert "self-check passed" in subprocess.check_output([sys.executable, "-m", "jax_haste"], text=True, cwd=tmp_path)
+    assert "self-check passed" in subprocess.check_output(
+        [sys.executable, "-m", "jax_haste"], text=True, cwd=tmp_path
+    )

@@ -11,7 +11,12 @@ ROOT = Path(__file__).parent.parent
 
 
 def run(folder, script, *arguments):
-    return subprocess.run([sys.executable, ROOT / "examples" / script, *arguments], capture_output=True, text=True, cwd=folder)
+    return subprocess.run(
+        [sys.executable, ROOT / "examples" / script, *arguments],
+        capture_output=True,
+        text=True,
+        cwd=folder,
+    )
 
 
 def numbers(pattern, finished):
@@ -20,7 +25,9 @@ def numbers(pattern, finished):
 
 
 def test_language_model_on_a_windows_file(tmp_path):
-    (tmp_path / "text.txt").write_bytes("\ufeff".encode() + "Café au lait, s'il vous plaît.\r\n".encode() * 50)
+    (tmp_path / "text.txt").write_bytes(
+        "\ufeff".encode() + "Café au lait, s'il vous plaît.\r\n".encode() * 50
+    )
     finished = run(tmp_path, "char_lm.py", "text.txt", "--steps", "100", "--hidden", "32")
     assert numbers(r"validation: (\S+)", finished)[0] < 0.5
     assert "Café au lait" in finished.stdout and "\ufeff" not in finished.stdout
@@ -35,7 +42,9 @@ def test_data_parallel(tmp_path):
     assert numbers(r"error (\S+)", run(tmp_path, "data_parallel.py"))[-1] < 0.03
 
 
-@pytest.mark.parametrize("page", ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))])
+@pytest.mark.parametrize(
+    "page", ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))]
+)
 def test_manual(page):
     """A page's examples run in order, and check their own results."""
     text = (ROOT / page).read_text()
@@ -43,6 +52,8 @@ def test_manual(page):
         assert ((ROOT / page).parent / target).exists()
     scope = {"__name__": "manual"}
     for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        for module in {"torch", "equinox", "flax.nnx"} & set(re.findall(r"^import (\S+)", example, re.MULTILINE)):
+        for module in {"torch", "equinox", "flax.nnx"} & set(
+            re.findall(r"^import (\S+)", example, re.MULTILINE)
+        ):
             pytest.importorskip(module, exc_type=ImportError)
         exec(compile(example, page, "exec"), scope)

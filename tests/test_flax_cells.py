@@ -30,7 +30,9 @@ def test_zoneout_is_drawn_per_step(wrapped):
     rnn = nn.RNN(cell, split_rngs=SPLITS)
     variables = rnn.init(KEY, x)
     keeps = np.diff(rnn.apply(variables, x, rngs={"zoneout": KEY}), axis=1) == 0
-    np.testing.assert_allclose([keeps.mean(), (keeps[:, 1:] & keeps[:, :-1]).mean()], [0.3, 0.09], atol=0.025)
+    np.testing.assert_allclose(
+        [keeps.mean(), (keeps[:, 1:] & keeps[:, :-1]).mean()], [0.3, 0.09], atol=0.025
+    )
     with pytest.raises(ValueError, match="split_rngs"):
         nn.RNN(cell).apply(variables, x, rngs={"params": KEY, "dropout": KEY, "zoneout": KEY})
 
@@ -38,12 +40,19 @@ def test_zoneout_is_drawn_per_step(wrapped):
 def test_drop_connect_is_drawn_once():
     params, x, _ = draw(jax_haste.lstm)
     rnn = nn.RNN(flax_layers.LSTMCell(10, dropout=0.5, deterministic=False), split_rngs=SPLITS)
-    gradients = jax.grad(lambda p: rnn.apply({"params": {"cell": p}}, x, rngs={"dropout": KEY}).sum())(params)
+    gradients = jax.grad(
+        lambda p: rnn.apply({"params": {"cell": p}}, x, rngs={"dropout": KEY}).sum()
+    )(params)
     assert abs((gradients["recurrent_kernel"] == 0).mean() - 0.5) < 0.1
 
 
 def test_wrapper_in_evaluation_equals_the_layer():
     params, x, carry = draw(jax_haste.lstm, dtype="float64")
-    rnn = nn.RNN(flax_layers.ZoneoutWrapper(nn.LSTMCell(10), 0.25, deterministic=True), return_carry=True)
+    rnn = nn.RNN(
+        flax_layers.ZoneoutWrapper(nn.LSTMCell(10), 0.25, deterministic=True), return_carry=True
+    )
     variables = {"params": {"cell": {"cell": convert.to_flax(jax_haste.lstm, params)}}}
-    assert_close(rnn.apply(variables, x, initial_carry=carry), jax_haste.lstm(params, x, carry, zoneout=0.25, deterministic=True))
+    assert_close(
+        rnn.apply(variables, x, initial_carry=carry),
+        jax_haste.lstm(params, x, carry, zoneout=0.25, deterministic=True),
+    )

@@ -20,7 +20,10 @@ def under(data, prefix):
 
 def load(source, cell, case):
     data = under(np.load(Path(__file__).parent / "data" / f"{source}.npz"), f"{cell.name}/{case}/")
-    return data, lambda name: (data[name % "c"], data[name % "h"]) if is_lstm(cell) else data[name % "h"]
+    return (
+        data,
+        lambda name: (data[name % "c"], data[name % "h"]) if is_lstm(cell) else data[name % "h"],
+    )
 
 
 @pytest.mark.parametrize("case", ["plain", "zoneout_train", "zoneout_eval", "lengths"])
@@ -59,7 +62,9 @@ def test_torch(cell, case, implementation):
 
     @jax.jit
     def run(x):
-        apply = functools.partial(layer.apply, variables, initial_carry=initial, seq_lengths=data["seq_lengths"])
+        apply = functools.partial(
+            layer.apply, variables, initial_carry=initial, seq_lengths=data["seq_lengths"]
+        )
         y, pullback, carry = jax.vjp(lambda x: apply(x)[::-1], x, has_aux=True)
         return carry, y, *pullback(data["dy"])
 

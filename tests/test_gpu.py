@@ -6,13 +6,28 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import DEVICES, KEY, AccuracyRule, assert_close, assert_same, draw, draw_steps, with_gradients
+from support import (
+    DEVICES,
+    KEY,
+    AccuracyRule,
+    assert_close,
+    assert_same,
+    draw,
+    draw_steps,
+    with_gradients,
+)
 
 import jax_haste
 from jax_haste import _backend, _native
 
 pytestmark = pytest.mark.gpu
-FAMILIES = {"block": 48, "cluster": 100, "grid": 100, "streamed": 300, "plain": 40}  # and an H for each
+FAMILIES = {
+    "block": 48,
+    "cluster": 100,
+    "grid": 100,
+    "streamed": 300,
+    "plain": 40,
+}  # and an H for each
 DENSE = pytest.mark.parametrize("cell", [c for c in jax_haste.CELLS if c.cell.info.dense], ids=str)
 
 
@@ -60,7 +75,10 @@ def boundaries(limits):
     """Each H at which the family of either pass changes."""
 
     def families(hidden):
-        problems = (_native.Problem("lstm", _native.DType.bfloat16, b, False, 1, 12, 5, hidden) for b in (False, True))
+        problems = (
+            _native.Problem("lstm", _native.DType.bfloat16, b, False, 1, 12, 5, hidden)
+            for b in (False, True)
+        )
         return [_native.plan_cuda(problem, limits)["family"] for problem in problems]
 
     return [hidden for hidden in range(16, 1700, 16) if families(hidden) != families(hidden + 1)]
@@ -73,7 +91,9 @@ def test_both_sides_of_each_boundary(device, beyond):
     assert found
     with _backend.restricted(DEVICES[device]):
         for hidden in found:
-            AccuracyRule(jax_haste.lstm).check(draw(jax_haste.lstm, T=5, N=12, H=hidden + beyond, dtype="bfloat16"))
+            AccuracyRule(jax_haste.lstm).check(
+                draw(jax_haste.lstm, T=5, N=12, H=hidden + beyond, dtype="bfloat16")
+            )
 
 
 def test_more_than_2_to_the_31_gate_values():

@@ -15,12 +15,24 @@ from jax_haste._backend import TARGET
 def direct_call(operands=(), results=(), **attributes):
     """A simple RNN with N = 2, T = 3 and H = 8, whose buffers are all full of halves."""
     operands = {"projected": (2, 3, 8), "vectors": (1, 8), "recurrent": (1, 8, 8), **dict(operands)}
-    results = {"output": (2, 3, 8), "carry_out_h": (2, 8), "workspace": (1, 1 << 16), **dict(results)}
+    results = {
+        "output": (2, 3, 8),
+        "carry_out_h": (2, 8),
+        "workspace": (1, 1 << 16),
+        **dict(results),
+    }
     operands = {name: shape for name, shape in operands.items() if shape}
     flags = dict.fromkeys(("backward", "exact", "relu", "time_major"), False)
-    numbers = {"hidden": np.int64(8), "groups": np.int64(0), "zoneout": np.float64(0), "cell_zoneout": np.float64(0)}
+    numbers = {
+        "hidden": np.int64(8),
+        "groups": np.int64(0),
+        "zoneout": np.float64(0),
+        "cell_zoneout": np.float64(0),
+    }
     texts = {"cell": "simple_rnn", "buffers": " ".join([*operands, *results]), "limits": ""}
-    call = jax.ffi.ffi_call(TARGET, [jax.ShapeDtypeStruct(shape, "float32") for shape in results.values()])
+    call = jax.ffi.ffi_call(
+        TARGET, [jax.ShapeDtypeStruct(shape, "float32") for shape in results.values()]
+    )
     arrays = (jnp.full(shape, 0.5) for shape in operands.values())
     return jax.block_until_ready(call(*arrays, **flags | numbers | texts | attributes))
 
@@ -69,5 +81,8 @@ def test_what_is_kept_for_the_backward_pass():
     params, x, _ = draw(jax_haste.lstm, T=T, N=N, H=H, dtype="bfloat16")
     kept = jax.eval_shape(lambda *inputs: jax.vjp(jax_haste.lstm, *inputs)[1], params, x)
     inputs = sum(leaf.nbytes for leaf in jax.tree.leaves((params, x)))
-    assert sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(kept)) <= 6 * T * N * H * 2 + inputs
+    assert (
+        sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(kept))
+        <= 6 * T * N * H * 2 + inputs
+    )
     assert "saved" not in jax.jit(jax_haste.lstm).lower(params, x).as_text()

@@ -20,7 +20,9 @@ LENGTHS = np.array([5, 3, 1])
 
 def random_variables(module, *inputs):
     rng = np.random.default_rng(0)
-    return jax.tree.map(lambda v: rng.uniform(-0.5, 0.5, v.shape), jax.eval_shape(module.init, KEY, *inputs))
+    return jax.tree.map(
+        lambda v: rng.uniform(-0.5, 0.5, v.shape), jax.eval_shape(module.init, KEY, *inputs)
+    )
 
 
 def bound(module, x=X):
@@ -32,7 +34,9 @@ def test_saved_format(cell):
     """These names and shapes are what users have saved. They never change."""
     gates = {"lstm": 4, "gru": 3}.get(cell.name.removeprefix("layer_norm_"), 1) * 7
     expected = {"kernel": (5, gates), "bias": (gates,)}
-    expected |= {"recurrent_scale": (7,)} if "indrnn" in cell.name else {"recurrent_kernel": (7, gates)}
+    expected |= (
+        {"recurrent_scale": (7,)} if "indrnn" in cell.name else {"recurrent_kernel": (7, gates)}
+    )
     expected |= {"recurrent_bias": (21,)} if "gru" in cell.name else {}
     expected |= {
         "layer_norm_lstm": {"gamma": (2, 28), "gamma_h": (7,), "beta_h": (7,)},
@@ -53,23 +57,49 @@ def test_initial_values():
     assert 0.9 < abs(params["kernel"]).max() / np.sqrt(6 / (5 + 32)) <= 1
     i, g, f, o = np.split(params["bias"], 4)
     assert not i.any() and not o.any() and (f == 2).all() and 0.3 < abs(g).max() <= 0.5
-    assert (params["gamma"] == 1).all() and (params["gamma_h"] == 1).all() and not params["beta_h"].any()
+    assert (
+        (params["gamma"] == 1).all()
+        and (params["gamma_h"] == 1).all()
+        and not params["beta_h"].any()
+    )
 
 
 def test_initialisers_transforms_and_biases():
     ones = nn.with_partitioning(nn.initializers.ones, (None, "model"))
-    hooks = {"kernel_init": ones, "recurrent_kernel_init": nn.initializers.zeros, "bias_init": nn.initializers.ones}
-    layer = flax_layers.GRU(4, kernel_transform=jnp.sin, recurrent_transform=jnp.cos, bias_transform=jnp.negative, **hooks)
+    hooks = {
+        "kernel_init": ones,
+        "recurrent_kernel_init": nn.initializers.zeros,
+        "bias_init": nn.initializers.ones,
+    }
+    layer = flax_layers.GRU(
+        4,
+        kernel_transform=jnp.sin,
+        recurrent_transform=jnp.cos,
+        bias_transform=jnp.negative,
+        **hooks,
+    )
     variables = layer.init(KEY, X)
     assert variables["params"]["kernel"].names == (None, "model")
     used = {"kernel": np.full((5, 12), np.sin(1)), "recurrent_kernel": np.ones((4, 12))}
     used |= {"bias": -np.ones(12), "recurrent_bias": -np.ones(12)}
     assert_close(layer.apply(variables, X), jax_haste.gru(used, X)[1], 1e-6)
-    assert set(random_variables(flax_layers.GRU(4, use_bias=False), X)["params"]) == {"kernel", "recurrent_kernel"}
+    assert set(random_variables(flax_layers.GRU(4, use_bias=False), X)["params"]) == {
+        "kernel",
+        "recurrent_kernel",
+    }
     assert "bias" in random_variables(flax_layers.LayerNormGRU(4, use_bias=False), X)["params"]
 
 
-@pytest.mark.parametrize("options", [{}, {"reverse": True}, {"reverse": True, "keep_order": True}, {"reverse": True, "time_major": True}], ids=str)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"reverse": True},
+        {"reverse": True, "keep_order": True},
+        {"reverse": True, "time_major": True},
+    ],
+    ids=str,
+)
 def test_replaces_flax_rnn(options):
     theirs = nn.RNN(nn.OptimizedLSTMCell(6, param_dtype=jnp.float64))
     variables = random_variables(theirs, X)
@@ -78,7 +108,10 @@ def test_replaces_flax_rnn(options):
         x, valid = x.swapaxes(0, 1), valid.swapaxes(0, 1)
     call = {"seq_lengths": LENGTHS, "return_carry": True, **options}
     carry, y = theirs.apply(variables, x, **call)
-    assert_close(flax_layers.LSTM(6).apply(convert.from_flax(jax_haste.lstm, variables), x, **call), (carry, y * valid))
+    assert_close(
+        flax_layers.LSTM(6).apply(convert.from_flax(jax_haste.lstm, variables), x, **call),
+        (carry, y * valid),
+    )
 
 
 def test_bidirectional_rows_equal_their_unpadded_runs(cell):
@@ -93,7 +126,10 @@ def test_bidirectional_is_one_launch_and_matches_flax_wrapper(implementation):
     params = random_variables(layer, X)["params"]
     wrapper = nn.Bidirectional(flax_layers.GRU(4), flax_layers.GRU(4))
     wrapped = {"params": {"forward_rnn": params["l0"], "backward_rnn": params["l0_reverse"]}}
-    assert_close(layer.apply({"params": params}, X, seq_lengths=LENGTHS), wrapper.apply(wrapped, X, seq_lengths=LENGTHS))
+    assert_close(
+        layer.apply({"params": params}, X, seq_lengths=LENGTHS),
+        wrapper.apply(wrapped, X, seq_lengths=LENGTHS),
+    )
     if implementation == "native":
         assert_fused(jax.grad(lambda p: layer.apply({"params": p}, X).sum()), params, calls=2)
 
@@ -117,12 +153,17 @@ def test_last_valid_output(time_major):
     mask = np.array([[0, 1, 1, 0, 0], [1, 1, 1, 1, 1], [0, 0, 0, 0, 0]], bool)
     layer = flax_layers.GRU(4, bidirectional=True, time_major=time_major)
     call = {"mask": swap(mask), "seq_lengths": np.array([5, 4, 5])}
-    y, last = swap(bound(layer)(swap(X), **call)), bound(layer.clone(return_sequences=False))(swap(X), **call)
+    y, last = (
+        swap(bound(layer)(swap(X), **call)),
+        bound(layer.clone(return_sequences=False))(swap(X), **call),
+    )
     assert_same(last, np.hstack([y[[0, 1, 2], [2, 3, 0], :4], y[[0, 1, 2], [1, 0, 0], 4:]]))
 
 
 def test_state_sequence_follows_flipped_outputs():
-    layer = flax_layers.LSTM(4, num_layers=2, reverse=True, return_carry=True, return_state_sequence=True)
+    layer = flax_layers.LSTM(
+        4, num_layers=2, reverse=True, return_carry=True, return_state_sequence=True
+    )
     history, y = bound(layer)(X, seq_lengths=LENGTHS)
     final, _ = bound(layer.clone(return_state_sequence=False))(X, seq_lengths=LENGTHS)
     assert_close(history.h[1] * (np.arange(5) < LENGTHS[:, None])[..., None], y)
@@ -135,7 +176,9 @@ def test_computes_in_bfloat16_over_float32(cell):
     carry, y = jax.eval_shape(layer.apply, variables, X)
     gradients = jax.eval_shape(jax.grad(lambda v: layer.apply(v, X)[1].sum()), variables)
     assert y.dtype == "bfloat16" and isinstance(carry, jax_haste.LSTMCarry) == is_lstm(cell)
-    assert {leaf.dtype.name for leaf in jax.tree.leaves((variables, gradients, carry))} == {"float32"}
+    assert {leaf.dtype.name for leaf in jax.tree.leaves((variables, gradients, carry))} == {
+        "float32"
+    }
 
 
 @pytest.mark.parametrize("rate", ["dropout", "zoneout", "cell_zoneout", "layer_dropout"])
@@ -160,9 +203,14 @@ def test_lifted_transformations():
 
     layer, many = flax_layers.LSTM(4), np.stack([X, -X])
     variables = random_variables(layer, X)
-    assert_close(jax.grad(loss(nn.remat(flax_layers.LSTM)(4)))(variables, X), jax.grad(loss(layer))(variables, X))
+    assert_close(
+        jax.grad(loss(nn.remat(flax_layers.LSTM)(4)))(variables, X),
+        jax.grad(loss(layer))(variables, X),
+    )
 
-    ensemble = nn.vmap(flax_layers.LSTM, variable_axes={"params": 0}, split_rngs={"params": True})(4)
+    ensemble = nn.vmap(flax_layers.LSTM, variable_axes={"params": 0}, split_rngs={"params": True})(
+        4
+    )
     members = random_variables(ensemble, many)
     assert_close(ensemble.apply(members, many), jax.vmap(layer.apply)(members, many))
     assert_fused(jax.grad(loss(ensemble)), members, many, calls=2)
@@ -180,7 +228,11 @@ def test_lifted_transformations():
 @pytest.mark.parametrize(
     ("options", "call", "message"),
     [
-        ({"num_layers": 2, "dropout": 0.1}, {"deterministic": True}, "PyTorch's dropout acts between"),
+        (
+            {"num_layers": 2, "dropout": 0.1},
+            {"deterministic": True},
+            "PyTorch's dropout acts between",
+        ),
         ({"reverse": True}, {"mask": np.ones((3, 5), bool)}, "requires keep_order=True"),
         ({"num_layers": 0}, {}, "num_layers must be at least 1"),
         ({"num_layers": 2}, {"initial_carry": np.zeros((3, 4))}, "leading axis of 2"),

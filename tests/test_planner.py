@@ -10,7 +10,9 @@ from jax_haste import _native
 DENSE_CELLS = ("lstm", "gru", "simple_rnn", "layer_norm_lstm", "layer_norm_gru")
 
 
-def problem_of(cell="lstm", dtype="bfloat16", backward=False, exact=False, groups=1, batch=32, hidden=256):
+def problem_of(
+    cell="lstm", dtype="bfloat16", backward=False, exact=False, groups=1, batch=32, hidden=256
+):
     return _native.Problem(cell, _native.DType[dtype], backward, exact, groups, batch, 50, hidden)
 
 
@@ -36,7 +38,9 @@ def test_family(sizes, device, family):
 
 @settings(max_examples=300, deadline=None, derandomize=True)
 @given(
-    kind=st.tuples(st.sampled_from(DENSE_CELLS), st.sampled_from(DTYPES), st.booleans(), st.booleans()),
+    kind=st.tuples(
+        st.sampled_from(DENSE_CELLS), st.sampled_from(DTYPES), st.booleans(), st.booleans()
+    ),
     groups=st.integers(1, 3) | st.integers(1, 500),
     batch=st.integers(1, 70) | st.integers(1, 20_000),
     hidden=st.integers(1, 1300) | st.integers(1, 40_000),
@@ -46,7 +50,10 @@ def test_every_problem_has_a_plan_that_fits(kind, groups, batch, hidden, device)
     problem = problem_of(*kind, groups, batch, hidden)
     plan = _native.plan_cuda(problem, DEVICES[device])
     limits = {"multiprocessors": 132, "shared_bytes": 232448, "largest_cluster": 16}
-    limits |= {name: int(value) for name, value in (item.split("=") for item in DEVICES[device].split(",") if item)}
+    limits |= {
+        name: int(value)
+        for name, value in (item.split("=") for item in DEVICES[device].split(",") if item)
+    }
     assert plan["shared_bytes"] <= limits["shared_bytes"]
     assert plan["tasks"] == groups * -(-batch // (plan["tiles"] * plan["rows"]))
     if plan["family"] == "cluster":
@@ -55,7 +62,11 @@ def test_every_problem_has_a_plan_that_fits(kind, groups, batch, hidden, device)
         assert plan["team"] * plan["teams"] <= limits["multiprocessors"]
     # A shard's workspace is sized for the whole batch.
     larger = problem_of(*kind, 2 * groups, 3 * batch, hidden)
-    assert plan["workspace_bytes"] <= _native.cuda_workspace_bytes(problem) <= _native.cuda_workspace_bytes(larger)
+    assert (
+        plan["workspace_bytes"]
+        <= _native.cuda_workspace_bytes(problem)
+        <= _native.cuda_workspace_bytes(larger)
+    )
 
 
 def test_impossible_and_unknown_limits():

@@ -11,7 +11,11 @@ import jax_haste
 
 
 def every_rate(cell, rate):
-    return {"zoneout": rate, "dropout": rate * cell.cell.info.dense, "cell_zoneout": rate * is_lstm(cell)}
+    return {
+        "zoneout": rate,
+        "dropout": rate * cell.cell.info.dense,
+        "cell_zoneout": rate * is_lstm(cell),
+    }
 
 
 def test_one_key_gives_the_same_masks_everywhere(cell, x64):
@@ -25,14 +29,21 @@ def test_one_key_gives_the_same_masks_everywhere(cell, x64):
 
 def test_zoneout_rates_and_independence(implementation):
     params, x, carry = draw(jax_haste.lstm, T=50, N=20, H=30)
-    options = {"zoneout": 0.2, "cell_zoneout": 0.6, "return_state_sequence": True, "implementation": implementation}
+    options = {
+        "zoneout": 0.2,
+        "cell_zoneout": 0.6,
+        "return_state_sequence": True,
+        "implementation": implementation,
+    }
     (c, h), y = jax_haste.lstm(params, x, carry, key=KEY, **options)
     keeps_c, keeps_h = (np.diff(state, axis=1) == 0 for state in (c, h))
     np.testing.assert_array_equal(y, h)
     pairs = [keeps_h & keeps_c, *(keeps_h & np.roll(keeps_h, 1, axis) for axis in range(3))]
     np.testing.assert_allclose([keeps_h.mean(), keeps_c.mean()], [0.2, 0.6], atol=0.015)
     np.testing.assert_allclose([both.mean() for both in pairs], [0.12, 0.04, 0.04, 0.04], atol=0.01)
-    assert not np.array_equal(y, jax_haste.lstm(params, x, carry, key=jax.random.key(1), **options)[1])
+    assert not np.array_equal(
+        y, jax_haste.lstm(params, x, carry, key=jax.random.key(1), **options)[1]
+    )
 
 
 def test_h_comes_from_c_before_its_zoneout(implementation):
@@ -44,11 +55,17 @@ def test_h_comes_from_c_before_its_zoneout(implementation):
 
 @pytest.mark.parametrize("cell", [c for c in jax_haste.CELLS if c.cell.info.dense], ids=str)
 def test_drop_connect(cell, implementation, x64):
-    problem, layer = draw(cell, H=20, dtype="float64"), functools.partial(cell, implementation=implementation)
+    problem, layer = (
+        draw(cell, H=20, dtype="float64"),
+        functools.partial(cell, implementation=implementation),
+    )
     trained = with_gradients(functools.partial(layer, dropout=0.25, key=KEY))(problem)
     kept = np.asarray(trained["gradients"][0]["recurrent_kernel"]) != 0
     assert abs(kept.mean() - 0.75) < 0.07
-    thinned = {**problem.params, "recurrent_kernel": problem.params["recurrent_kernel"] * kept / 0.75}
+    thinned = {
+        **problem.params,
+        "recurrent_kernel": problem.params["recurrent_kernel"] * kept / 0.75,
+    }
     assert_close(trained["outputs"], layer(thinned, *problem[1:]))
     assert_same(layer(*problem, dropout=0.25, deterministic=True), layer(*problem))
 

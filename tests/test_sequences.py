@@ -6,7 +6,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import KEY, assert_close, assert_same, batch_major, draw, draw_steps, is_lstm, with_gradients
+from support import (
+    KEY,
+    assert_close,
+    assert_same,
+    batch_major,
+    draw,
+    draw_steps,
+    is_lstm,
+    with_gradients,
+)
 
 import jax_haste
 
@@ -37,15 +46,22 @@ def test_empty_input_returns_the_initial_carry(cell, layer, T, N):
 
 
 def test_padding_hides_what_x_holds(cell, implementation):
-    problem, run = draw(cell), with_gradients(functools.partial(cell, implementation=implementation))
+    problem, run = (
+        draw(cell),
+        with_gradients(functools.partial(cell, implementation=implementation)),
+    )
     steps = {"seq_lengths": np.array([6, 3, 0]), "mask": np.tile([False, True], (3, 3))}
     valid = (steps["mask"] & (np.arange(6) < steps["seq_lengths"][:, None]))[..., None]
     clean = run(problem._replace(x=np.where(valid, problem.x, 0)), steps)
     for junk in (np.nan, np.inf):
-        assert_same(run(problem._replace(x=np.where(valid, problem.x, np.float32(junk))), steps), clean)
+        assert_same(
+            run(problem._replace(x=np.where(valid, problem.x, np.float32(junk))), steps), clean
+        )
     carry, y = clean["outputs"]
     assert not np.any(np.where(valid, 0, y))
-    jax.tree.map(lambda new, old: np.testing.assert_array_equal(new[2], old[2]), carry, problem.carry)
+    jax.tree.map(
+        lambda new, old: np.testing.assert_array_equal(new[2], old[2]), carry, problem.carry
+    )
 
 
 def test_mask_holds_the_state_over_gaps(cell, layer):
@@ -62,7 +78,9 @@ def test_resets_equal_separate_runs(cell, layer, reverse):
     zeros = jax.tree.map(np.zeros_like, carry)
     first, second = (layer(params, x[:, t : t + 2], zeros, reverse=reverse) for t in (0, 2))
     last = layer(params, x[:, 4:], carry if reverse else zeros, reverse=reverse)
-    assert_close((final, y), ((first if reverse else last)[0], jnp.hstack([first[1], second[1], last[1]])))
+    assert_close(
+        (final, y), ((first if reverse else last)[0], jnp.hstack([first[1], second[1], last[1]]))
+    )
 
 
 def test_no_gradient_crosses_a_reset(cell, implementation):
@@ -80,17 +98,27 @@ def test_no_gradient_crosses_a_reset(cell, implementation):
 @pytest.mark.parametrize("batch", [(), (2, 1, 3)])
 def test_any_number_of_batch_axes(batch, time_major, implementation, x64):
     cell, count = jax_haste.lstm, int(np.prod(batch))
-    options = {"implementation": implementation, "time_major": time_major, "return_state_sequence": True}
+    options = {
+        "implementation": implementation,
+        "time_major": time_major,
+        "return_state_sequence": True,
+    }
 
     def unflattened(params, x, carry, seq_lengths, resets):
         time = 0 if time_major else len(batch)
-        x, carry, seq_lengths, resets = jax.tree.map(lambda v: v.reshape(batch + v.shape[1:]), (x, carry, seq_lengths, resets))
+        x, carry, seq_lengths, resets = jax.tree.map(
+            lambda v: v.reshape(batch + v.shape[1:]), (x, carry, seq_lengths, resets)
+        )
         x, resets = (jnp.moveaxis(v, len(batch), time) for v in (x, resets))
         outputs = cell(params, x, carry, seq_lengths=seq_lengths, resets=resets, **options)
-        return jax.tree.map(lambda v: jnp.moveaxis(v, time, len(batch)).reshape(count, 6, 10), outputs)
+        return jax.tree.map(
+            lambda v: jnp.moveaxis(v, time, len(batch)).reshape(count, 6, 10), outputs
+        )
 
     inputs = draw(cell, N=count, dtype="float64"), draw_steps(("seq_lengths", "resets"), N=count)
-    assert_close(with_gradients(unflattened)(*inputs), with_gradients(batch_major(cell, **options))(*inputs))
+    assert_close(
+        with_gradients(unflattened)(*inputs), with_gradients(batch_major(cell, **options))(*inputs)
+    )
 
 
 def test_traced_lengths_are_clamped_and_compiled_once(implementation):
@@ -100,7 +128,15 @@ def test_traced_lengths_are_clamped_and_compiled_once(implementation):
     @jax.jit
     def run(lengths, key):
         traces.append(1)
-        return jax_haste.gru(params, x, carry, seq_lengths=lengths, zoneout=0.2, key=key, implementation=implementation)
+        return jax_haste.gru(
+            params,
+            x,
+            carry,
+            seq_lengths=lengths,
+            zoneout=0.2,
+            key=key,
+            implementation=implementation,
+        )
 
     assert_same(run(np.array([9, -2, 4]), KEY), run(np.array([6, 0, 4]), KEY))
     run(np.array([1, 2, 3]), jax.random.key(1))
@@ -109,11 +145,15 @@ def test_traced_lengths_are_clamped_and_compiled_once(implementation):
 
 def test_carry_keeps_its_type_and_dtype(cell, implementation):
     params, x, carry = draw(cell, dtype="bfloat16")
-    run = functools.partial(jax.eval_shape, functools.partial(cell, implementation=implementation), params)
+    run = functools.partial(
+        jax.eval_shape, functools.partial(cell, implementation=implementation), params
+    )
     default, y = run(x)
     assert y.dtype == "bfloat16" and run(x.astype("float32"))[1].dtype == "float32"
     assert isinstance(default, jax_haste.LSTMCarry) == is_lstm(cell)
-    assert {leaf.dtype.name for leaf in jax.tree.leaves((default, cell.zero_carry(params, 3)))} == {"float32"}
+    assert {leaf.dtype.name for leaf in jax.tree.leaves((default, cell.zero_carry(params, 3)))} == {
+        "float32"
+    }
     for given in [carry] + [list(carry), jax_haste.LSTMCarry(*carry[:2])] * is_lstm(cell):
         returned = run(x, given)[0]
         assert jax.tree.structure(returned) == jax.tree.structure(given)
@@ -131,4 +171,6 @@ def test_long_sequence_equals_a_run_in_chunks(cell):
     for piece in np.split(x, 7, axis=1):
         carry, y = cell(params, piece, carry)
         pieces.append(y)
-    assert_close((carry, jnp.hstack(pieces)), whole, 2e-3 if jax.default_backend() == "gpu" else 1e-5)
+    assert_close(
+        (carry, jnp.hstack(pieces)), whole, 2e-3 if jax.default_backend() == "gpu" else 1e-5
+    )

@@ -28,7 +28,9 @@ def on_cpus(x64):
 
 
 def mesh_of(kind, **sizes):
-    return jax.make_mesh(tuple(sizes.values()), tuple(sizes), (kind,) * len(sizes), devices=jax.devices("cpu"))
+    return jax.make_mesh(
+        tuple(sizes.values()), tuple(sizes), (kind,) * len(sizes), devices=jax.devices("cpu")
+    )
 
 
 def place(mesh, tree, *spec):
@@ -51,11 +53,19 @@ def assert_stays_sharded(function, arguments, expected):
 
 @BOTH_KINDS
 def test_sharded_batch(cell, kind):
-    (params, *rest), steps = draw(cell, N=8, dtype="float64"), draw_steps(("seq_lengths", "resets"), N=8)
-    train, mesh = training(cell, zoneout=0.2, dropout=0.2 * cell.cell.info.dense), mesh_of(kind, data=4)
+    (params, *rest), steps = (
+        draw(cell, N=8, dtype="float64"),
+        draw_steps(("seq_lengths", "resets"), N=8),
+    )
+    train, mesh = (
+        training(cell, zoneout=0.2, dropout=0.2 * cell.cell.info.dense),
+        mesh_of(kind, data=4),
+    )
     expected = jax.jit(train)(params, *rest, steps)
     with jax.set_mesh(mesh):
-        assert_stays_sharded(train, (place(mesh, params), *place(mesh, (*rest, steps), "data")), expected)
+        assert_stays_sharded(
+            train, (place(mesh, params), *place(mesh, (*rest, steps), "data")), expected
+        )
 
 
 @BOTH_KINDS
@@ -66,7 +76,11 @@ def test_time_major_without_a_carry(kind, implementation):
     steps, mesh = {"seq_lengths": np.arange(8) % 6}, mesh_of(kind, data=4)
     expected = jax.jit(train)(params, x, None, steps)
     with jax.set_mesh(mesh):
-        compiled = jax.jit(train).lower(params, sharded := place(mesh, x, None, "data"), None, steps).compile()
+        compiled = (
+            jax.jit(train)
+            .lower(params, sharded := place(mesh, x, None, "data"), None, steps)
+            .compile()
+        )
         assert_close(compiled(params, sharded, None, steps), expected)
     assert "all-gather" not in compiled.as_text()
 
@@ -78,8 +92,13 @@ def test_any_other_sharding_is_right(kind, spec):
     train, mesh = training(jax_haste.gru), mesh_of(kind, data=2, model=2)
     expected = jax.jit(train)(params, x, carry, {})
     with jax.set_mesh(mesh):
-        params = {name: place(mesh, v, *[None] * (v.ndim - 1), "model") for name, v in params.items()}
-        assert_close(jax.jit(train)(params, place(mesh, x, *spec), place(mesh, carry, "data", "model"), {}), expected)
+        params = {
+            name: place(mesh, v, *[None] * (v.ndim - 1), "model") for name, v in params.items()
+        }
+        assert_close(
+            jax.jit(train)(params, place(mesh, x, *spec), place(mesh, carry, "data", "model"), {}),
+            expected,
+        )
 
 
 @SOME_CELLS
@@ -87,7 +106,10 @@ def test_any_other_sharding_is_right(kind, spec):
 def test_sharded_ensemble(cell, kind):
     drawn = [draw(cell, N=4, dtype="float64", seed=seed) for seed in range(4)]
     params, x, carry = jax.tree.map(lambda *leaves: np.stack(leaves), *drawn)
-    train, mesh = jax.vmap(functools.partial(training(cell), steps={})), mesh_of(kind, members=2, data=2)
+    train, mesh = (
+        jax.vmap(functools.partial(training(cell), steps={})),
+        mesh_of(kind, members=2, data=2),
+    )
     expected = jax.jit(train)(params, x, carry)
     with jax.set_mesh(mesh):
         arguments = place(mesh, params, "members"), *place(mesh, (x, carry), "members", "data")
@@ -103,10 +125,18 @@ def test_shard_map(cell, manual, implementation):
     def layer(params, x, steps):
         return cell(params, x, **steps, implementation=implementation)[1]
 
-    mapped = jax.shard_map(layer, mesh=mesh, in_specs=(P(), P("data"), P("data")), out_specs=P("data"), axis_names=manual)
+    mapped = jax.shard_map(
+        layer,
+        mesh=mesh,
+        in_specs=(P(), P("data"), P("data")),
+        out_specs=P("data"),
+        axis_names=manual,
+    )
 
     def gradients(layer):
-        return jax.jit(jax.grad(lambda *inputs: jnp.sin(layer(*inputs)).sum(), (0, 1)))(params, x, steps)
+        return jax.jit(jax.grad(lambda *inputs: jnp.sin(layer(*inputs)).sum(), (0, 1)))(
+            params, x, steps
+        )
 
     assert_close(gradients(mapped), gradients(layer))
 
@@ -116,7 +146,10 @@ def test_two_processes(tmp_path):
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     script = Path(__file__).with_name("distributed_worker.py")
-    workers = [subprocess.Popen([sys.executable, script, str(port), str(rank), tmp_path / f"{rank}.npz"]) for rank in range(2)]
+    workers = [
+        subprocess.Popen([sys.executable, script, str(port), str(rank), tmp_path / f"{rank}.npz"])
+        for rank in range(2)
+    ]
     try:
         assert [worker.wait(120) for worker in workers] == [0, 0]
     finally:

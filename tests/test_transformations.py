@@ -1,4 +1,4 @@
-"""Each JAX transformation gives what it gives on the plain scan, and first-order work stays fused."""
+"""Each transformation gives what it does on the plain scan, and first-order work stays fused."""
 
 import functools
 import subprocess
@@ -25,7 +25,10 @@ def members(cell, count, names=("seq_lengths", "resets")):
 
 def loss_of(layer, **options):
     def loss(params, x, carry, **steps):
-        return sum(jnp.sin(leaf).sum() for leaf in jax.tree.leaves(layer(params, x, carry, **steps, **options)))
+        return sum(
+            jnp.sin(leaf).sum()
+            for leaf in jax.tree.leaves(layer(params, x, carry, **steps, **options))
+        )
 
     return loss
 
@@ -68,7 +71,9 @@ def test_nested_vmap(time_major, weights_outside):
 
     def nested(implementation):
         def one(params, x):
-            return jax.value_and_grad(loss_of(cell, time_major=time_major, implementation=implementation), (0, 1))(params, x, None)
+            return jax.value_and_grad(
+                loss_of(cell, time_major=time_major, implementation=implementation), (0, 1)
+            )(params, x, None)
 
         return jax.vmap(jax.vmap(one, axes[0]), axes[1])
 
@@ -86,8 +91,15 @@ def test_per_example_gradients_share_the_weights():
     cell = jax_haste.lstm
     params, x, _ = draw(cell, N=7, H=16, dtype="float64")
     gradients = jax.vmap(jax.grad(loss_of(cell)), (None, 0, None))
-    assert_close(jax.tree.map(lambda v: v.sum(0), gradients(params, x, None)), jax.grad(loss_of(cell))(params, x, None))
-    calls = [line for line in jax.jit(gradients).lower(params, x, None).as_text().splitlines() if TARGET in line]
+    assert_close(
+        jax.tree.map(lambda v: v.sum(0), gradients(params, x, None)),
+        jax.grad(loss_of(cell))(params, x, None),
+    )
+    calls = [
+        line
+        for line in jax.jit(gradients).lower(params, x, None).as_text().splitlines()
+        if TARGET in line
+    ]
     assert len(calls) == 2 and all("tensor<1x1x16x64xf64>" in line for line in calls)
 
 
@@ -99,13 +111,24 @@ def test_gradient_of_a_gradient_norm(cell):
 
         return jax.grad(penalty, (0, 1, 2))
 
-    check(cell, transform, *draw(cell, dtype="float64"), draw_steps(("mask", "resets", "zoneout_mask")))
+    check(
+        cell,
+        transform,
+        *draw(cell, dtype="float64"),
+        draw_steps(("mask", "resets", "zoneout_mask")),
+    )
 
 
 @SOME_CELLS
 def test_hessian_and_jacobian(cell):
     params, x, carry = draw(cell, T=3, N=2, C=2, H=3, dtype="float64")
-    check(cell, lambda layer: jax.hessian(loss_of(layer, return_state_sequence=True), 1), params, x, carry)
+    check(
+        cell,
+        lambda layer: jax.hessian(loss_of(layer, return_state_sequence=True), 1),
+        params,
+        x,
+        carry,
+    )
     check(cell, lambda layer: jax.jacrev(layer, 1), params, x, carry, calls=2)
 
 
@@ -122,10 +145,16 @@ def test_second_derivatives_through_a_scan_and_an_ensemble():
 
 CONTROL_FLOW = {
     "checkpoint": lambda loss: jax.grad(jax.checkpoint(loss)),
-    "cond": lambda loss: jax.grad(lambda p, x, c: jax.lax.cond(x.sum() < 1e9, loss, lambda *_: 0.0, p, x, c)),
-    "scan": lambda loss: jax.grad(lambda p, x, c: jax.lax.map(lambda v: loss(p, v, c), jnp.stack([x, -x])).sum()),
-    "while": lambda loss: lambda p, x, c: jax.lax.while_loop(
-        lambda s: s[0] < 2, lambda s: (s[0] + 1, s[1] - jax.grad(loss, 1)(p, s[1], c)), (0, x)
+    "cond": lambda loss: jax.grad(
+        lambda p, x, c: jax.lax.cond(x.sum() < 1e9, loss, lambda *_: 0.0, p, x, c)
+    ),
+    "scan": lambda loss: jax.grad(
+        lambda p, x, c: jax.lax.map(lambda v: loss(p, v, c), jnp.stack([x, -x])).sum()
+    ),
+    "while": lambda loss: (
+        lambda p, x, c: jax.lax.while_loop(
+            lambda s: s[0] < 2, lambda s: (s[0] + 1, s[1] - jax.grad(loss, 1)(p, s[1], c)), (0, x)
+        )
     ),
 }
 
@@ -154,8 +183,13 @@ def test_gradient_of_one_output(used):
 def test_forward_mode_needs_xla(cell):
     params, x, carry = draw(cell, T=3, N=2, C=2, H=3, dtype="float64")
     expected = jax.jit(jax.jacfwd(functools.partial(plain_scan, cell.name), 1))(params, x, carry)
-    assert_close(jax.jit(jax.jacfwd(functools.partial(cell, implementation="xla"), 1))(params, x, carry), expected)
-    with pytest.raises(TypeError, match=r"can't apply forward-mode autodiff \(jvp\) to a custom_vjp"):
+    assert_close(
+        jax.jit(jax.jacfwd(functools.partial(cell, implementation="xla"), 1))(params, x, carry),
+        expected,
+    )
+    with pytest.raises(
+        TypeError, match=r"can't apply forward-mode autodiff \(jvp\) to a custom_vjp"
+    ):
         jax.jvp(lambda x: cell(params, x)[1], (x,), (x,))
 
 
@@ -165,13 +199,17 @@ def test_eager_calls_and_donation():
     expected = jax.jit(gradient)(*problem)
     with jax.disable_jit():
         assert_close(gradient(*problem), expected)
-    assert_close(jax.jit(gradient, donate_argnums=(0, 1, 2))(*jax.tree.map(jnp.array, problem)), expected)
+    assert_close(
+        jax.jit(gradient, donate_argnums=(0, 1, 2))(*jax.tree.map(jnp.array, problem)), expected
+    )
 
 
 def test_export():
     cell, problem = jax_haste.gru, draw(jax_haste.gru, dtype="float64")
     sizes = jax.export.symbolic_args_specs(problem, type(problem)(None, "n, t, _", "n, _"))
-    portable = jax.export.export(jax.jit(functools.partial(cell, implementation="xla")), platforms=["cpu", "cuda", "tpu"])
+    portable = jax.export.export(
+        jax.jit(functools.partial(cell, implementation="xla")), platforms=["cpu", "cuda", "tpu"]
+    )
     allowed = [jax.export.DisabledSafetyCheck.custom_call(TARGET)]
     fused = jax.export.export(jax.jit(cell), disabled_checks=allowed)
     for exported in (portable(*sizes), fused(*problem), fused(*sizes)):
@@ -200,6 +238,11 @@ jax.monitoring.register_event_listener(lambda event, **_: hits.append(event.ends
 params = {{"kernel": [[0.5]], "recurrent_kernel": [[0.25]]}}
 print(jax_haste.simple_rnn(params, [[1.0], [2.0]])[0][0], any(hits))
 """
-    runs = [subprocess.check_output([sys.executable, "-c", program], text=True, cwd=tmp_path).split() for _ in range(2)]
+    runs = [
+        subprocess.check_output([sys.executable, "-c", program], text=True, cwd=tmp_path).split()
+        for _ in range(2)
+    ]
     assert [hit for _, hit in runs] == ["False", "True"]
-    np.testing.assert_allclose([float(h) for h, _ in runs], np.tanh(1 + np.tanh(0.5) / 4), rtol=1e-3)
+    np.testing.assert_allclose(
+        [float(h) for h, _ in runs], np.tanh(1 + np.tanh(0.5) / 4), rtol=1e-3
+    )

@@ -8,7 +8,8 @@ int main() {
   bool passed = true;
   for (int cell = 0; cell < 7; ++cell) {
     for (const int hidden : {16, 13}) {
-      Model<double> model({haste::Cell(cell), haste::DType::kFloat64, 6, 3, 5, hidden}, kGates[cell]);
+      Model<double> model({haste::Cell(cell), haste::DType::kFloat64, 6, 3, 5, hidden},
+                          kGates[cell]);
       Array<uint8_t> mask(model.y.host.size());
       for (size_t i = 0; i < mask.host.size(); ++i) mask.host[i] = i % 5 != 0;
       mask.upload(mask.host);

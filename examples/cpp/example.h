@@ -26,14 +26,17 @@ struct Array {
 
   explicit Array(size_t count, double scale = 0) : host(count) {
     static std::mt19937 random;
-    if (scale) std::generate(host.begin(), host.end(), [&] { return T(scale * (random() / 0x1p31 - 1)); });
+    if (scale)
+      std::generate(host.begin(), host.end(), [&] { return T(scale * (random() / 0x1p31 - 1)); });
     check(cudaMalloc(reinterpret_cast<void**>(&device), count * sizeof(T)));
     upload(host);
   }
   Array(const Array&) = delete;
   ~Array() { cudaFree(device); }
 
-  void upload(const std::vector<T>& values) { check(cudaMemcpy(device, values.data(), values.size() * sizeof(T), cudaMemcpyDefault)); }
+  void upload(const std::vector<T>& values) {
+    check(cudaMemcpy(device, values.data(), values.size() * sizeof(T), cudaMemcpyDefault));
+  }
 
   std::vector<T> download() const {
     std::vector<T> values(host.size());
@@ -46,7 +49,19 @@ struct Array {
 template <class T>
 struct Model {
   // Each input of the layer has a gradient. The state's is also that of the final state, at first.
-  enum Name { kKernel, kRecurrent, kBias, kRecurrentBias, kGamma, kGammaH, kBetaH, kX, kH, kC, kCount };
+  enum Name {
+    kKernel,
+    kRecurrent,
+    kBias,
+    kRecurrentBias,
+    kGamma,
+    kGammaH,
+    kBetaH,
+    kX,
+    kH,
+    kC,
+    kCount
+  };
 
   haste::Config config;
   haste::Layer layer;
@@ -57,10 +72,15 @@ struct Model {
   haste::Sequence sequence{};
 
   Model(const haste::Config& config, size_t gates)
-      : config(config), layer(config), y(size_t(config.steps) * config.batch * config.hidden_size),
-        dy(y.host.size(), 1), workspace(layer.workspace_bytes()), reserve(layer.reserve_bytes()) {
+      : config(config),
+        layer(config),
+        y(size_t(config.steps) * config.batch * config.hidden_size),
+        dy(y.host.size(), 1),
+        workspace(layer.workspace_bytes()),
+        reserve(layer.reserve_bytes()) {
     const size_t H = config.hidden_size, G = gates * H, N = config.batch, C = config.input_size;
-    const size_t sizes[kCount] = {C * G, H * G, G, G, 2 * G, H, H, config.steps * N * C, N * H, N * H};
+    const size_t sizes[kCount] = {C * G, H * G, G, G, 2 * G, H, H, config.steps * N * C,
+                                  N * H, N * H};
     for (int i = 0; i < kCount; ++i) {
       inputs.emplace_back(sizes[i], i <= kRecurrent ? 1 / std::sqrt(H) : 1);
       gradients.emplace_back(sizes[i], i >= kH);
@@ -72,7 +92,8 @@ struct Model {
 
   template <class Parameters>
   static Parameters parameters_in(const std::deque<Array<T>>& a) {
-    return {a[0].device, a[1].device, a[2].device, a[3].device, a[4].device, a[5].device, a[6].device};
+    return {a[0].device, a[1].device, a[2].device, a[3].device,
+            a[4].device, a[5].device, a[6].device};
   }
 
   void reset_states() {
@@ -84,7 +105,8 @@ struct Model {
     const haste::State state{inputs[kH].device, inputs[kC].device};
     sequence.reserve = training ? reserve.device : nullptr;
     if (!by_steps) return layer.forward(context, parameters, sequence, state, y.device);
-    for (int t = 0; t < config.steps; ++t) layer.forward_step(t, context, parameters, sequence, state, y.device);
+    for (int t = 0; t < config.steps; ++t)
+      layer.forward_step(t, context, parameters, sequence, state, y.device);
   }
 
   void backward(bool by_steps = false) {
@@ -92,8 +114,10 @@ struct Model {
     const auto results = parameters_in<haste::Gradients>(gradients);
     const haste::State dstate{gradients[kH].device, gradients[kC].device};
     void* dx = gradients[kX].device;
-    if (!by_steps) return layer.backward(context, parameters, sequence, dy.device, dstate, dx, results);
-    for (int t = config.steps; t--;) layer.backward_step(t, context, parameters, sequence, dy.device, dstate, dx, results);
+    if (!by_steps)
+      return layer.backward(context, parameters, sequence, dy.device, dstate, dx, results);
+    for (int t = config.steps; t--;)
+      layer.backward_step(t, context, parameters, sequence, dy.device, dstate, dx, results);
   }
 };
 
@@ -119,12 +143,14 @@ inline double gradient_error(Model<double>& model, bool by_steps) {
       for (size_t j = 0; j < moved.size(); ++j) moved[j] += distance * direction.host[j];
       model.reset_states(), input.upload(moved), model.forward(false);
       double sum = dot(model.y.download(), model.dy.host);
-      for (int s : {model.kH, model.kC}) sum += dot(model.inputs[s].download(), model.gradients[s].host);
+      for (int s : {model.kH, model.kC})
+        sum += dot(model.inputs[s].download(), model.gradients[s].host);
       input.upload(input.host);
       return sum;
     };
     const double slope = (loss(1e-6) - loss(-1e-6)) / 2e-6;
-    const double error = std::abs(dot(gradients[i], direction.host) - slope) / (1 + std::abs(slope));
+    const double error =
+        std::abs(dot(gradients[i], direction.host) - slope) / (1 + std::abs(slope));
     if (!(error <= worst)) worst = std::isnan(error) ? INFINITY : error;
   }
   return worst;
@@ -135,7 +161,8 @@ using UnitStep = std::function<void(const double* p, const double* q, double& h,
 inline double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 
 // Compares the first steps of the first sequence with a plain loop.
-inline double output_error(Model<float>& model, int gates, bool has_recurrent_bias, const UnitStep& step) {
+inline double output_error(Model<float>& model, int gates, bool has_recurrent_bias,
+                           const UnitStep& step) {
   const size_t N = model.config.batch, C = model.config.input_size, H = model.config.hidden_size;
   model.reset_states(), model.forward(false);
   const std::vector<float> y = model.y.download();
@@ -149,7 +176,8 @@ inline double output_error(Model<float>& model, int gates, bool has_recurrent_bi
       for (int g = 0; g < gates; ++g) {
         const size_t j = g * H + unit;
         p[g] = in(model.kBias)[j], q[g] = has_recurrent_bias * in(model.kRecurrentBias)[j];
-        for (size_t k = 0; k < C; ++k) p[g] += double(in(model.kX)[t * N * C + k]) * in(model.kKernel)[k * gates * H + j];
+        for (size_t k = 0; k < C; ++k)
+          p[g] += double(in(model.kX)[t * N * C + k]) * in(model.kKernel)[k * gates * H + j];
         for (size_t k = 0; k < H; ++k) q[g] += old[k] * in(model.kRecurrent)[k * gates * H + j];
       }
       step(p, q, h[unit], c[unit]);
@@ -166,17 +194,22 @@ inline double milliseconds(const std::function<void()>& work) {
     const auto start = std::chrono::steady_clock::now();
     work();
     check(cudaDeviceSynchronize());
-    if (i > 0) times.push_back(std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count());
+    if (i > 0)
+      times.push_back(
+          std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start)
+              .count());
   }
   std::sort(times.begin(), times.end());
   return times[2];
 }
 
-inline int check_and_time(haste::Cell cell, int gates, bool has_recurrent_bias, const UnitStep& step) {
+inline int check_and_time(haste::Cell cell, int gates, bool has_recurrent_bias,
+                          const UnitStep& step) {
   Model<double> small({cell, haste::DType::kFloat64, 7, 3, 5, 16}, gates);
   Model<float> model({cell, haste::DType::kFloat32, 1000, 64, 512, 512}, gates);
-  const bool passed = report("outputs", output_error(model, gates, has_recurrent_bias, step), 2e-3) &
-                      report("gradients", gradient_error(small, false), 1e-6);
+  const bool passed =
+      report("outputs", output_error(model, gates, has_recurrent_bias, step), 2e-3) &
+      report("gradients", gradient_error(small, false), 1e-6);
   std::printf("float32, T=1000, N=64, C=H=512\n");
   std::printf("inference: %.2f ms\n", milliseconds([&] { model.forward(false); }));
   std::printf("training: %.2f ms\n", milliseconds([&] { model.forward(true), model.backward(); }));

@@ -22,7 +22,9 @@ def read(name: str, value: Any, *shape: int | None) -> np.ndarray:
     array = np.array(value)
     if not jnp.issubdtype(array.dtype, jnp.floating):
         raise TypeError(f"{name} has dtype {array.dtype}, but must be floating-point")
-    if array.ndim != len(shape) or any(b not in (a, None) for a, b in zip(array.shape, shape, strict=True)):
+    if array.ndim != len(shape) or any(
+        b not in (a, None) for a, b in zip(array.shape, shape, strict=True)
+    ):
         wanted = ", ".join("any" if size is None else str(size) for size in shape)
         raise ValueError(f"{name} has shape {array.shape}, but must have shape ({wanted})")
     return array
@@ -47,7 +49,9 @@ def refuse(variant: str) -> ValueError:
 
 def check_function(function: Any) -> None:
     if not isinstance(function, RecurrentFunction):
-        raise TypeError(f"cell must be one such as jax_haste.lstm, but got {type(function).__name__}")
+        raise TypeError(
+            f"cell must be one such as jax_haste.lstm, but got {type(function).__name__}"
+        )
 
 
 class Weights(NamedTuple):
@@ -87,7 +91,9 @@ class Format:
             zeros = np.zeros(layer["kernel"].shape[1:], layer["kernel"].dtype)
             layer = {"bias": zeros, "recurrent_bias": zeros, **layer}
         own = self.function.cell.gates
-        return Weights(**{name: self._reorder(value, own, self.order) for name, value in layer.items()})
+        return Weights(
+            **{name: self._reorder(value, own, self.order) for name, value in layer.items()}
+        )
 
 
 def join(stack: Sequence[Sequence[Layer]]) -> dict[str, Any]:
@@ -105,7 +111,8 @@ def members_of(params: Mapping[str, Any]) -> list[list[Any]]:
         return [[params]]
     directions = 1 + (layer_name(0, 1) in params)
     names = [
-        [layer_name(index, d) for d in range(directions)] for index in range(-(-len(params) // directions))
+        [layer_name(index, d) for d in range(directions)]
+        for index in range(-(-len(params) // directions))
     ]
     if missing := [name for row in names for name in row if name not in params]:
         raise ValueError(f"a stack with the keys {list(params)} lacks {missing}")

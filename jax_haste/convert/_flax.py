@@ -41,12 +41,16 @@ def _import(form: Format, denses: Mapping[str, Any], path: str) -> Layer:
     inputs, hidden = first.shape
 
     def kernel(side: str, rows: int) -> np.ndarray:
-        return np.hstack([lookup(flat, f"{path}{side}{g}/kernel", rows, hidden) for g in flax.gates])
+        return np.hstack(
+            [lookup(flat, f"{path}{side}{g}/kernel", rows, hidden) for g in flax.gates]
+        )
 
     def bias(side: str) -> np.ndarray:
         zeros = np.zeros(hidden, first.dtype)
         names = (side + gate for gate in flax.gates)
-        return np.hstack([lookup(flat, f"{path}{n}/bias", hidden) if n in flax.biased else zeros for n in names])
+        return np.hstack(
+            [lookup(flat, f"{path}{n}/bias", hidden) if n in flax.biased else zeros for n in names]
+        )
 
     return form.imported(Weights(kernel("i", inputs), kernel("h", hidden), bias("i"), bias("h")))
 
@@ -74,28 +78,38 @@ def from_flax(cell: RecurrentFunction, params: Mapping[str, Any]) -> dict[str, A
             return visit(node["cell"], path + "cell/")
         result: dict[str, Any] = {}
         for name, child in node.items():
-            renamed = re.sub(f"^{flax.classes}(?=_\\d+$)", flax.replacement, name) if is_cell(child) else name
+            renamed = (
+                re.sub(f"^{flax.classes}(?=_\\d+$)", flax.replacement, name)
+                if is_cell(child)
+                else name
+            )
             if renamed in result:
-                raise ValueError(f"two cells would both be named {path}{renamed}; convert each on its own")
+                raise ValueError(
+                    f"two cells would both be named {path}{renamed}; convert each on its own"
+                )
             result[renamed] = visit(child, f"{path}{name}/")
         return result
 
     result = visit(params, "")
     if not converted:
         came = list(params) if isinstance(params, Mapping) else type(params).__name__
-        raise ValueError(f"params has {came}, and nowhere the keys {sorted(denses)} of a Flax {cell.name} cell")
+        raise ValueError(
+            f"params has {came}, and nowhere the keys {sorted(denses)} of a Flax {cell.name} cell"
+        )
     return result
 
 
 def to_flax(cell: RecurrentFunction, params: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns a Flax cell's parameters. For a stack, it returns one cell's under each of its keys."""
+    """Returns a Flax cell's parameters. A stack gives one cell's under each of its keys."""
     form = _format(cell)
     flax = _CELLS[cell.name]
 
     def export(layer: Layer) -> dict[str, Any]:
         weights: Any = form.exported(layer, always_biased=True)
         denses = {}
-        for gate, w, r, b, b_r in zip(flax.gates, *(np.split(v, form.gates, -1) for v in weights), strict=True):
+        for gate, w, r, b, b_r in zip(
+            flax.gates, *(np.split(v, form.gates, -1) for v in weights), strict=True
+        ):
             both = {"i" + gate, "h" + gate} <= set(flax.biased)
             for name, kernel, bias in (("i" + gate, w, b), ("h" + gate, r, b_r)):
                 denses[name] = {"kernel": kernel}

@@ -22,7 +22,9 @@ def _import(function: RecurrentFunction, weights: Mapping[str, Any], prefix: str
         if key.startswith(prefix):
             name = prefix + key.removeprefix(prefix).rpartition("/")[2].removesuffix(":0")
             if name in arrays:
-                raise ValueError(f"the weights have several keys for {name!r}; pass one layer's prefix")
+                raise ValueError(
+                    f"the weights have several keys for {name!r}; pass one layer's prefix"
+                )
             arrays[name] = value
     arrays = {**weights, **arrays}
     kernel = lookup(arrays, prefix + "kernel", None, None)
@@ -33,23 +35,32 @@ def _import(function: RecurrentFunction, weights: Mapping[str, Any], prefix: str
         if "recurrent_bias" in names:
             both = lookup(arrays, prefix + "bias", 2 * kernel.shape[1])
             arrays[prefix + "bias"], arrays[prefix + "recurrent_bias"] = np.split(both, 2)
-    if GAMMA in cell.parameters and np.ndim(arrays.get(prefix + "gamma")) == 2:
+    if GAMMA in cell.parameters and np.ndim(arrays.get(prefix + "gamma", ())) == 2:
         arrays[prefix + "gamma"] = arrays[prefix + "gamma"][0]  # Haste never reads the second row
-    if foreign := [n for n in ("gamma", "recurrent_bias") if prefix + n in arrays and n not in names]:
+    if foreign := [
+        n for n in ("gamma", "recurrent_bias") if prefix + n in arrays and n not in names
+    ]:
         raise ValueError(f"the weights have {foreign}, so they are not those of {function.name}")
     inputs = len(arrays[prefix + "kernel"])
-    return {p.name: lookup(arrays, prefix + p.name, *p.shape(cell.gates, inputs, hidden)) for p in cell.parameters}
+    return {
+        p.name: lookup(arrays, prefix + p.name, *p.shape(cell.gates, inputs, hidden))
+        for p in cell.parameters
+    }
 
 
-def from_haste(cell: RecurrentFunction, weights: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def from_haste(
+    cell: RecurrentFunction, weights: Mapping[str, Any], prefix: str = ""
+) -> dict[str, Any]:
     """Converts a layer's weights by name. `haste_tf`'s joined kernel and GRU bias are split."""
     _check(cell)
     prefix = prefix if prefix.endswith("/") else dotted(prefix)
     return join([[_import(cell, layer, prefix) for layer in row] for row in members_of(weights)])
 
 
-def to_haste(cell: RecurrentFunction, params: Mapping[str, Any], *, joined: bool = False) -> dict[str, Any]:
-    """Returns a `haste_pytorch` state dict of NumPy arrays, or with `joined` `haste_tf`'s variables."""
+def to_haste(
+    cell: RecurrentFunction, params: Mapping[str, Any], *, joined: bool = False
+) -> dict[str, Any]:
+    """Returns a `haste_pytorch` state dict, or with `joined` `haste_tf`'s variables."""
     _check(cell)
 
     def export(layer: Layer) -> Layer:

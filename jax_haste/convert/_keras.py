@@ -36,22 +36,33 @@ def _import(form: Format, weights: Sequence[Any], config: Mapping[str, Any]) -> 
     config = config["cell"]["config"] if "cell" in config else config
     for name, allowed in _required(form.function).items():
         if name not in config:
-            raise ValueError(f"config lacks {name!r}; pass the get_config() of a Keras {_CLASSES[form.function.name]}")
+            raise ValueError(
+                f"config lacks {name!r}; pass a Keras {form.function.name}'s get_config()"
+            )
         if config[name] not in allowed:
             raise refuse(f"{name}={config[name]!r}")
     count = 3 if config.get("use_bias", True) else 2
     if len(weights) != count:
-        raise ValueError(f"weights has {len(weights)} arrays, but a layer with this config has {count}")
+        raise ValueError(
+            f"weights has {len(weights)} arrays, but a layer with this config has {count}"
+        )
     hidden = config.get("units") or len(weights[1])
     columns = form.gates * hidden
-    arrays = [read("kernel", weights[0], None, columns), read("recurrent_kernel", weights[1], hidden, columns)]
+    arrays = [
+        read("kernel", weights[0], None, columns),
+        read("recurrent_kernel", weights[1], hidden, columns),
+    ]
     if count == 3:
-        arrays += [*read("bias", weights[2], 2, columns)] if form.splits_bias else [read("bias", weights[2], columns)]
+        arrays += (
+            [*read("bias", weights[2], 2, columns)]
+            if form.splits_bias
+            else [read("bias", weights[2], columns)]
+        )
     return [form.imported(Weights(*arrays))]
 
 
 def from_keras(cell: RecurrentFunction, weights: Sequence[Any], config: Any) -> dict[str, Any]:
-    """Converts `layer.get_weights()`, given `layer.get_config()`. For a stack, pass lists of both."""
+    """Converts `layer.get_weights()`, given `layer.get_config()`. A stack takes lists."""
     form = _format(cell)
     if isinstance(config, Mapping):
         return join([_import(form, weights, config)])
@@ -60,8 +71,10 @@ def from_keras(cell: RecurrentFunction, weights: Sequence[Any], config: Any) -> 
     return join([_import(form, *pair) for pair in zip(weights, config, strict=True)])
 
 
-def to_keras(cell: RecurrentFunction, params: Mapping[str, Any], *, activation: str = "tanh") -> tuple[Any, Any]:
-    """Returns `(weights, config)`, for `set_weights` and `from_config`. A stack gives lists of both."""
+def to_keras(
+    cell: RecurrentFunction, params: Mapping[str, Any], *, activation: str = "tanh"
+) -> tuple[Any, Any]:
+    """Returns `(weights, config)`, for `set_weights` and `from_config`. A stack gives lists."""
     form, required = _format(cell), _required(cell)
     _checks.choice("activation", activation, required["activation"])
 
@@ -73,7 +86,12 @@ def to_keras(cell: RecurrentFunction, params: Mapping[str, Any], *, activation: 
             if biased := biases[0] is not None:
                 arrays.append(np.array(biases if form.splits_bias else biases[0]))
         config = {name: allowed[0] for name, allowed in required.items()}
-        config |= {"units": len(recurrent), "use_bias": biased, "activation": activation, "return_sequences": True}
+        config |= {
+            "units": len(recurrent),
+            "use_bias": biased,
+            "activation": activation,
+            "return_sequences": True,
+        }
         if len(directions) == 1:
             return arrays, config
         inner = {"module": "keras.layers", "class_name": _CLASSES[cell.name], "config": config}

@@ -52,29 +52,39 @@ def _import(form: Format, w: Any, r: Any, b: Any, attributes: Mapping[str, Any])
     return [form.imported(Weights(*(array[d].T for array in arrays))) for d in range(directions)]
 
 
-def from_onnx(cell: RecurrentFunction, W: Any, R: Any, B: Any, attributes: Any, P: Any = None) -> dict[str, Any]:
+def from_onnx(
+    cell: RecurrentFunction, W: Any, R: Any, B: Any, attributes: Any, P: Any = None
+) -> dict[str, Any]:
     """Converts a node's operands (B may be None), given its attributes as a dict.
 
-    For a stack, pass a list of each. Pass the peepholes P if the node has them, to have them checked.
+    For a stack, pass a list of each. Pass the node's peepholes P, if any, to have them checked.
     """
     form = _format(cell)
     if P is not None and np.any(P):
         raise refuse("an LSTM with peepholes (P)")
     if isinstance(attributes, Mapping):
         return join([_import(form, W, R, B, attributes)])
-    if not isinstance(attributes, list | tuple) or not all(isinstance(a, Mapping) for a in attributes):
-        raise TypeError(f"attributes must be a dict of the node's, but got {type(attributes).__name__}")
+    if not isinstance(attributes, list | tuple) or not all(
+        isinstance(a, Mapping) for a in attributes
+    ):
+        raise TypeError(
+            f"attributes must be a dict of the node's, but got {type(attributes).__name__}"
+        )
     return join([_import(form, *node) for node in zip(W, R, B, attributes, strict=True)])
 
 
-def to_onnx(cell: RecurrentFunction, params: Mapping[str, Any], *, activation: str = "tanh") -> tuple[Any, ...]:
+def to_onnx(
+    cell: RecurrentFunction, params: Mapping[str, Any], *, activation: str = "tanh"
+) -> tuple[Any, ...]:
     """Returns `(W, R, B, attributes)` for one node. A stack gives a list of each."""
     form = _format(cell)
     _checks.choice("activation", activation, _ACTIVATIONS[cell.name])
 
     def export(directions: list[Layer]) -> tuple[Any, ...]:
         members: Any = [form.exported(layer, always_biased=True) for layer in directions]
-        w, r, *biases = (np.stack([array.T for array in each]) for each in zip(*members, strict=True))
+        w, r, *biases = (
+            np.stack([array.T for array in each]) for each in zip(*members, strict=True)
+        )
         attributes = {
             "hidden_size": r.shape[2],
             "direction": "bidirectional" if len(directions) == 2 else "forward",

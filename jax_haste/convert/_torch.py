@@ -17,7 +17,9 @@ def _format(cell: RecurrentFunction) -> Format:
     return Format("PyTorch", cell, lstm="ifgo", gru="rzn", simple_rnn="h")
 
 
-def from_torch(cell: RecurrentFunction, state_dict: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def from_torch(
+    cell: RecurrentFunction, state_dict: Mapping[str, Any], prefix: str = ""
+) -> dict[str, Any]:
     """Converts the module whose keys start with `prefix`, and ignores other keys."""
     form, prefix = _format(cell), dotted(prefix)
     pattern = re.compile(re.escape(prefix) + r"(weight|bias)_(ih|hh|hr)(?:_l(\d+))?(_reverse)?")
@@ -37,8 +39,13 @@ def from_torch(cell: RecurrentFunction, state_dict: Mapping[str, Any], prefix: s
     rows = form.gates * hidden
 
     def member(layer: int, direction: int) -> Layer:
-        shapes = [(rows, directions * hidden if layer else inputs), (rows, hidden)] + [(rows,)] * 2 * biased
-        arrays = (lookup(state_dict, key(n, layer, direction), *s) for n, s in zip(_NAMES, shapes, strict=False))
+        shapes = [(rows, directions * hidden if layer else inputs), (rows, hidden)] + [
+            (rows,)
+        ] * 2 * biased
+        arrays = (
+            lookup(state_dict, key(n, layer, direction), *s)
+            for n, s in zip(_NAMES, shapes, strict=False)
+        )
         return form.imported(Weights(*(array.T for array in arrays)))
 
     return join([[member(layer, d) for d in range(directions)] for layer in range(layers)])
@@ -47,7 +54,7 @@ def from_torch(cell: RecurrentFunction, state_dict: Mapping[str, Any], prefix: s
 def to_torch(
     cell: RecurrentFunction, params: Mapping[str, Any], prefix: str = "", *, as_cell: bool = False
 ) -> dict[str, np.ndarray]:
-    """Returns a state dict of NumPy arrays. `as_cell` names them for `torch.nn.LSTMCell` and its kin."""
+    """Returns a state dict. `as_cell` names its arrays for `torch.nn.LSTMCell` and its kin."""
     form, state_dict = _format(cell), {}
     for layer, directions in enumerate(split(cell, params)):
         for direction, member in enumerate(directions):

@@ -49,14 +49,15 @@ struct Backward : PassBase<Cell, T, X, true> {
     for (int s = 0; s < Cell::kStates; ++s) {
       X all = carry.state[s];
       if (fixed.has_history[s]) all = all + X::load(fixed.plane(fixed.history[s], step.at));
-      if (s == 0) all = all + select(control.active(), planes[Cell::kSaved], X(0)) + step.received[0];
+      if (s == 0)
+        all = all + select(control.active(), planes[Cell::kSaved], X(0)) + step.received[0];
       const Real blend = fixed.blends[s];
       fresh[s] = select(control.updates(s), X(1 - blend) * all, X(0));
       held[s] = select(control.updates(s), blend != 0 ? X(blend) * all : X(0), all);
     }
     Outputs out;
-    Cell::backward(row, fixed.vectors, planes, planes[kInputs - 1], fresh, out.projected,
-                   out.sent, vectors);
+    Cell::backward(row, fixed.vectors, planes, planes[kInputs - 1], fresh, out.projected, out.sent,
+                   vectors);
     HASTE_UNROLL
     for (int j = 0; j < Cell::kVectors; ++j) carry.vectors[j] = carry.vectors[j] + vectors[j];
     HASTE_UNROLL
@@ -70,7 +71,9 @@ struct Backward : PassBase<Cell, T, X, true> {
 
   static HASTE_INLINE void store(const Step<Backward>& step, const Carry&, const Outputs& out) {
     const auto& fixed = step.fixed;
-    const auto gate = [&](T* buffer, int j) { return fixed.template plane<Cell::kGates>(buffer, step.at, j); };
+    const auto gate = [&](T* buffer, int j) {
+      return fixed.template plane<Cell::kGates>(buffer, step.at, j);
+    };
     HASTE_UNROLL
     for (int j = 0; j < Cell::kGates; ++j) {
       out.projected[j].store(gate(fixed.projected, j));
@@ -85,7 +88,7 @@ struct Backward : PassBase<Cell, T, X, true> {
     HASTE_UNROLL
     for (int j = 0; j < Cell::kVectors; ++j) {
       carry.vectors[j].store(Base::template real_plane<Cell::kVectors>(call, call.vector_gradients,
-                                                                        place, place.sequence, j));
+                                                                       place, place.sequence, j));
     }
   }
 };

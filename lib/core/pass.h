@@ -74,15 +74,21 @@ struct PassBase : RowMaths<kBackward_, X_> {
       first = displace(first, at, width * (kPlanes * sizeof(E)));
       return j == 0 ? first : displace(first, width, j * sizeof(E));
     }
-    HASTE_INLINE Real* scales_at(Position at) const { return displace(scales, at, kMaxNorms * sizeof(Real)); }
-    HASTE_INLINE const uint8_t* control_at(Position at) const { return displace(control, at, control_width); }
+    HASTE_INLINE Real* scales_at(Position at) const {
+      return displace(scales, at, kMaxNorms * sizeof(Real));
+    }
+    HASTE_INLINE const uint8_t* control_at(Position at) const {
+      return displace(control, at, control_width);
+    }
   };
 
   struct Control {
     Flags flags;
     HASTE_INLINE bool reset() const { return flags & kReset; }
     HASTE_INLINE Mask active() const { return X::clear(flags, kPadding); }
-    HASTE_INLINE Mask updates(int state) const { return X::clear(flags, kPadding | kKeepH << state); }
+    HASTE_INLINE Mask updates(int state) const {
+      return X::clear(flags, kPadding | kKeepH << state);
+    }
   };
 
   // A place that is not `live` reads nothing and has no lanes.
@@ -107,7 +113,8 @@ struct PassBase : RowMaths<kBackward_, X_> {
     if (!live) return fixed;
     HASTE_UNROLL
     for (int j = 0; j < Cell::kVectors; ++j) {
-      fixed.vectors[j] = X::load(real_plane<Cell::kVectors>(call, call.vectors, place, place.group, j));
+      fixed.vectors[j] =
+          X::load(real_plane<Cell::kVectors>(call, call.vectors, place, place.group, j));
     }
     const int left = call.hidden - place.unit;
     fixed.lanes = left < 0 ? 0 : smaller(left, X::kLanes);
@@ -118,7 +125,8 @@ struct PassBase : RowMaths<kBackward_, X_> {
  protected:
   // The place's units in plane j of entry `index` of a sequence or group buffer.
   template <int kPlanes = 1>
-  static HASTE_INLINE Real* real_plane(const Call& call, void* buffer, const Place& place, int index, int j = 0) {
+  static HASTE_INLINE Real* real_plane(const Call& call, void* buffer, const Place& place,
+                                       int index, int j = 0) {
     return static_cast<Real*>(buffer) + (int64_t{index} * kPlanes + j) * call.width + place.unit;
   }
 

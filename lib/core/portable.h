@@ -31,8 +31,8 @@ HASTE_INLINE constexpr A smaller(A a, A b) {
   return b < a ? b : a;
 }
 
-// A buffer's address plus a * b bytes. On a GPU this is one instruction, unless the compiler is free
-// to merge several such products into 64-bit ones.
+// A buffer's address plus a * b bytes. On a GPU this is one instruction, unless the compiler is
+// free to merge several such products into 64-bit ones.
 template <class E>
 HASTE_INLINE E* displace(E* address, uint32_t a, uint32_t b) {
 #ifdef __CUDA_ARCH__

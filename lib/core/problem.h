@@ -65,9 +65,9 @@ struct Problem {
   bool exact;  // float32 in true float32, not to TF32's accuracy
   bool relu;   // for cells with a choice of activation
   int groups, batch, steps;
-  int inner;   // sequences between one step and the next in memory: 1 when batch-major
+  int inner;          // sequences between one step and the next in memory: 1 when batch-major
   int hidden, width;  // H, and H rounded up to kWidthMultiple
-  int control_width;         // 0, kNarrowControl or width
+  int control_width;  // 0, kNarrowControl or width
   Rate zoneout[kMaxStates];  // in evaluation: state = rate * old + (1 - rate) * new
 
   template <class Real>

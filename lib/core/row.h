@@ -12,7 +12,8 @@ namespace haste {
 constexpr double kNormEpsilon = 1e-5;
 
 // A share of a row's statistics. Forward: the mean, and the sum of squared distances from it.
-// Backward: the sums of the gradient, of the gradient times the normalised value, and of that value.
+// Backward: the sums of the gradient, of the gradient times the normalised value, and of that
+// value.
 template <class Real>
 struct Share {
   Real count, first, second, third = 0;
@@ -38,7 +39,8 @@ struct RowMaths {
   }
 
   static HASTE_INLINE Share<Real> add(Share<Real> a, Share<Real> b) {
-    return {a.count + b.count, a.first + b.first, a.second + b.second, kBackward ? a.third + b.third : 0};
+    return {a.count + b.count, a.first + b.first, a.second + b.second,
+            kBackward ? a.third + b.third : 0};
   }
 
   // The inverse of about().
@@ -110,7 +112,7 @@ struct Row {
     if constexpr (kTurn == kStage) {
       share = {Real(lanes * kPlanes), total<kPlanes>([&](int j) { return gradients[j]; }),
                total<kPlanes>([&](int j) { return gradients[j] * normal[j]; }),
- total<kPlanes>([&](int j) { return normal[j]; })};
+               total<kPlanes>([&](int j) { return normal[j]; })};
     } else if constexpr (kTurn < kStage) {
       const X scale = select(X::first(lanes), X(scales[kNorm]), X(0));
       HASTE_UNROLL

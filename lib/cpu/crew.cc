@@ -39,7 +39,8 @@ struct Crew::Board {
     for (int i = 0; i < size; ++i) {
       const int part = (own_part + i) % size;
       int64_t before = number - 1;
-      if (claimed[part] != before || !claimed[part].compare_exchange_strong(before, number)) continue;
+      if (claimed[part] != before || !claimed[part].compare_exchange_strong(before, number))
+        continue;
       function(job, part);
       ++finished;
     }

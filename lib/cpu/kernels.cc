@@ -87,12 +87,14 @@ void multiply_strip(const Workspace& space, const Real* packed, Real* rows, int 
                     size_t column, size_t begin, size_t end) {
   if constexpr (kRows > 1) {
     if (count < kRows) {
-      return multiply_strip<kRows - 1, kPanels>(space, packed, rows, count, panels, column, begin, end);
+      return multiply_strip<kRows - 1, kPanels>(space, packed, rows, count, panels, column, begin,
+                                                end);
     }
   }
   if constexpr (kPanels > 1) {
     if (panels < kPanels) {
-      return multiply_strip<kRows, kPanels - 1>(space, packed, rows, count, panels, column, begin, end);
+      return multiply_strip<kRows, kPanels - 1>(space, packed, rows, count, panels, column, begin,
+                                                end);
     }
   }
   multiply_tile<kRows, kPanels>(space, packed, rows, column, begin, end);
@@ -109,9 +111,9 @@ void multiply_panels(const Workspace& space, const Real* packed, Real* rows, int
     const int panel = (backwards ? first + last - i : i) * kPanels;
     for (size_t k = 0; k < space.depth; k += kTileDepth) {
       for (int row = 0; row < count; row += tile_rows) {
-        multiply_strip<kRows, kPanels>(space, packed, rows + row * space.row,
-                                       smaller(tile_rows, count - row), panels - panel,
-                                       panel * kPanel<Real>, k, smaller(k + kTileDepth, space.depth));
+        multiply_strip<kRows, kPanels>(
+            space, packed, rows + row * space.row, smaller(tile_rows, count - row), panels - panel,
+            panel * kPanel<Real>, k, smaller(k + kTileDepth, space.depth));
       }
     }
   }

@@ -42,7 +42,8 @@ const Build& find_build(std::string_view name) {
   for (const Build& build : builds) {
     if (name.empty() || name == build.name) return build;
   }
-  throw std::invalid_argument("this CPU cannot run the instruction set '" + std::string(name) + "'");
+  throw std::invalid_argument("this CPU cannot run the instruction set '" + std::string(name) +
+                              "'");
 }
 
 // As many threads as have enough to do to repay waking them.

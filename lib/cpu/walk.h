@@ -107,7 +107,8 @@ void walk_block(const Call& call, const Workspace& space, Real* rows, int64_t fi
   const auto exchange = [&](int index) {
     if (!Pass::Cell::kDense) return;
     if (!crew) return multiply(space, packed, rows, count, {}, index % 2);
-    crew->run([&](int part) { multiply(space, packed, rows, count, {part, crew->size()}, index % 2); });
+    crew->run(
+        [&](int part) { multiply(space, packed, rows, count, {part, crew->size()}, index % 2); });
   };
   for (int i = 0; i < count; ++i) sequence(i).begin();
   for (int index = 0; index < call.steps; ++index) {

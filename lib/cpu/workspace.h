@@ -6,7 +6,7 @@
 
 namespace haste::cpu {
 
-constexpr int kBlockRows = 48;     // sequences that one thread steps together, to share reads of R
+constexpr int kBlockRows = 48;      // sequences that one thread steps together, to share reads of R
 constexpr int kPanelMultiple = 32;  // of the columns of packed R, for every instruction set
 constexpr size_t kCacheLine = 64;
 

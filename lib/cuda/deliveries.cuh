@@ -18,12 +18,13 @@ class Deliveries {
 
   // One thread calls this, before a barrier of the whole block.
   HASTE_DEVICE void initialize() const {
-    for (int i = 0; i < kStages; ++i) full(i).initialize(kFetchers), empty(i).initialize(kMultipliers);
+    for (int i = 0; i < kStages; ++i)
+      full(i).initialize(kFetchers), empty(i).initialize(kMultipliers);
   }
 
   // Orders ordinary writes before the copies and warpgroup instructions that follow.
   static HASTE_DEVICE void fence() {
-    if (kIsHopper) HASTE_SM90("fence.proxy.async;" ::: "memory");
+    if (kIsHopper) HASTE_SM90("fence.proxy.async;" :: : "memory");
   }
 
   // Which of kStages places the current delivery has.
@@ -42,10 +43,13 @@ class Deliveries {
     const Mailbox box = full(count_++);
     if constexpr (kIsHopper) {
       box.expect(bytes, true);
-      copies([&](uint32_t to, const char* from, int size, bool keeps) { box.fetch(to, from, size, keeps); });
+      copies([&](uint32_t to, const char* from, int size, bool keeps) {
+        box.fetch(to, from, size, keeps);
+      });
     } else {
       copies([&](uint32_t to, const char* from, int size, bool) {
-        for (int i = threadIdx.x % kFetchers * 16; i < size; i += kFetchers * 16) copy_async<16>(shared(to + i), from + i);
+        for (int i = threadIdx.x % kFetchers * 16; i < size; i += kFetchers * 16)
+          copy_async<16>(shared(to + i), from + i);
       });
       box.arrive_after_copies();
     }
@@ -60,8 +64,12 @@ class Deliveries {
   }
 
  private:
-  HASTE_DEVICE Mailbox full(uint32_t delivery) const { return {mailboxes_ + 8 * (delivery % kStages)}; }
-  HASTE_DEVICE Mailbox empty(uint32_t delivery) const { return {full(delivery).address + 8 * kStages}; }
+  HASTE_DEVICE Mailbox full(uint32_t delivery) const {
+    return {mailboxes_ + 8 * (delivery % kStages)};
+  }
+  HASTE_DEVICE Mailbox empty(uint32_t delivery) const {
+    return {full(delivery).address + 8 * kStages};
+  }
 
   uint32_t mailboxes_, count_ = 0;
 };

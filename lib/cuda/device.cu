@@ -11,7 +11,8 @@ namespace {
 
 // Never runs. Its attributes tell which of the compiled architectures the device would run.
 constexpr int kThreadsPerChunk = kBlockThreads / kManyChunks;
-__global__ __launch_bounds__((kIsHopper ? kManyChunks : kFewChunks) * kThreadsPerChunk) void witness() {}
+__global__ __launch_bounds__((kIsHopper ? kManyChunks : kFewChunks) *
+                             kThreadsPerChunk) void witness() {}
 
 int attribute(cudaDeviceAttr which, int device) {
   int value;
@@ -23,7 +24,8 @@ int attribute(cudaDeviceAttr which, int device) {
 int clusters_at_once(int size, const Limits& limits) {
   cudaLaunchAttribute cluster{cudaLaunchAttributeClusterDimension};
   cluster.val.clusterDim = {unsigned(size), 1, 1};
-  const cudaLaunchConfig_t launch{dim3(size), dim3(kWarp), size_t(limits.shared_bytes), nullptr, &cluster, 1};
+  const cudaLaunchConfig_t launch{dim3(size), dim3(kWarp), size_t(limits.shared_bytes),
+                                  nullptr,    &cluster,    1};
   int count = 0;
   if (cudaOccupancyMaxActiveClusters(&count, witness, &launch) == cudaSuccess) return count;
   cudaGetLastError();  // the device refuses this size
@@ -40,7 +42,8 @@ Limits measure(int device) {
   limits.multiprocessors = attribute(cudaDevAttrMultiProcessorCount, device);
   limits.shared_bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
   limits.l2_bytes = attribute(cudaDevAttrL2CacheSize, device);
-  limits.register_chunks = compiled.ptxVersion < 80 ? 0 : compiled.maxThreadsPerBlock / kThreadsPerChunk;
+  limits.register_chunks =
+      compiled.ptxVersion < 80 ? 0 : compiled.maxThreadsPerBlock / kThreadsPerChunk;
   const bool clusters = compiled.ptxVersion >= 90 && attribute(cudaDevAttrClusterLaunch, device);
   limits.largest_cluster = clusters ? kMaxCluster : 1;
   allow_large_launches(reinterpret_cast<const void*>(witness), limits);
@@ -69,7 +72,8 @@ struct DeviceScope {
 }  // namespace
 
 void allow_large_launches(const void* kernel, const Limits& device) {
-  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, device.shared_bytes),
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                             device.shared_bytes),
         "reserve shared memory");
   if (device.largest_cluster > 1) {
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1),

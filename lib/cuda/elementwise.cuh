@@ -23,7 +23,8 @@ __global__ __launch_bounds__(kElementwiseThreads) void elementwise_kernel(
   const InputRing<Pass, kElementwiseAhead> ring(0, threadIdx.x / kWarp);
   const bool live = item / per_row == sequence;
   NoLink link;
-  is_lean(call) ? walk<true>(call, place, live, ring, link) : walk<false>(call, place, live, ring, link);
+  is_lean(call) ? walk<true>(call, place, live, ring, link)
+                : walk<false>(call, place, live, ring, link);
 }
 
 }  // namespace haste::cuda

@@ -17,19 +17,22 @@ struct Kernels {
   using Pass = std::conditional_t<kBackward, Backward<Cell, T, Units<RealOf<T>, kLanes, kExact>>,
                                   Forward<Cell, T, Units<RealOf<T>, kLanes, kExact>>>;
 
-  // Only the resident kernels, where latency decides, approximate float32's activations.
+  // float32 has approximate activations only where it also has tensor cores.
   static auto find(const Plan& plan) {
     constexpr bool kWide = sizeof(T) > 2;
     if constexpr (!Cell::kDense) {
       return elementwise_kernel<Pass<kNarrowLanes, kWide>>;
     } else {
+      constexpr int kLanes = streamed_lanes(sizeof(T), kBackward, Cell::kNorms);
       if constexpr (sizeof(T) < 8) {
-        if (plan.resident() && plan.lanes == kNarrowLanes) return resident_kernel<Pass<kNarrowLanes, false>>;
+        if (plan.family == Family::kStreamed) return streamed_kernel<Pass<kLanes, false>, true>;
+        if (plan.resident() && plan.lanes == kNarrowLanes)
+          return resident_kernel<Pass<kNarrowLanes, false>>;
         if constexpr (Cell::kNorms == 0) {
           if (plan.resident()) return resident_kernel<Pass<4, false>>;
         }
       }
-      return streamed_kernel<Pass<streamed_lanes(sizeof(T), kBackward, Cell::kNorms), kWide>>;
+      return streamed_kernel<Pass<kLanes, kWide>, false>;
     }
   }
 };
@@ -39,7 +42,8 @@ const void* find_kernel(const Problem& problem, const Plan& plan) {
   void (*kernel)(Call, Plan, int64_t) = nullptr;
   with_dtype<__nv_bfloat16, __half>(problem.dtype, [&](auto type) {
     using T = decltype(type);
-    kernel = problem.backward ? Kernels<Cell, T, true>::find(plan) : Kernels<Cell, T, false>::find(plan);
+    kernel =
+        problem.backward ? Kernels<Cell, T, true>::find(plan) : Kernels<Cell, T, false>::find(plan);
   });
   return reinterpret_cast<const void*>(kernel);
 }

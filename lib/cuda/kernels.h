@@ -17,7 +17,8 @@ const void* find_kernel(const Problem& problem, const Plan& plan);
 inline void check(cudaError_t status, const char* action) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // so that it is not reported again
-  throw std::runtime_error(std::string("CUDA could not ") + action + ": " + cudaGetErrorString(status));
+  throw std::runtime_error(std::string("CUDA could not ") + action + ": " +
+                           cudaGetErrorString(status));
 }
 
 // Lets a kernel have all of a block's shared memory and any cluster size. Every caller sets the

@@ -1,7 +1,7 @@
 // The memory of each family of kernels.
 //
-// The operand of a product is a list of slabs, which hold kSlab values of each row of the tile. In a
-// resident float32 layer, each slab ends with a tag for each row.
+// The operand of a product is a list of slabs, which hold kSlab values of each row of the tile. In
+// a resident float32 layer, each slab ends with a tag for each row.
 #include <algorithm>
 
 #include "cuda/plan.h"
@@ -17,7 +17,8 @@ int ring_bytes(const Problem& problem, const Plan& plan, int ahead, int threads)
   const CellInfo& cell = problem.cell;
   const int planes = problem.backward ? cell.saved + 1 + cell.reads_previous : cell.gates;
   return threads / kWarp * ahead *
-         ring_slot_bytes(planes, plan.lanes * size_of(problem.dtype), problem.backward && cell.norms);
+         ring_slot_bytes(planes, plan.lanes * size_of(problem.dtype),
+                         problem.backward && cell.norms);
 }
 
 size_t carry_planes(const Problem& problem) {
@@ -40,14 +41,16 @@ void lay_out_resident(const Problem& problem, const Limits& limits, Plan& plan) 
   const bool lone_job = at.outputs / kChunk * plan.splits < 2 * kMultipliers;  // of some warp
   if (lone_job) at.depth = round_up(at.depth, 2);
   at.tile_threads = round_up(plan.rows * at.units / plan.lanes, kWarp);
-  if (at.jobs > kResidentJobs || at.depth > limits.shared_bytes / kChunkBytes || at.tile_threads > kRoleThreads) {
+  if (at.jobs > kResidentJobs || at.depth > limits.shared_bytes / kChunkBytes ||
+      at.tile_threads > kRoleThreads) {
     at.shared_bytes = limits.shared_bytes + 1;
     return;
   }
   at.held = std::min(at.chunks(), register_chunks(limits.register_chunks, problem.cell.norms));
 
   // An odd number of sectors spreads a warp's stores over the banks.
-  at.slab_bytes = (plan.rows + (problem.dtype == DType::kFloat32)) * kSector | local_operand * kSector;
+  at.slab_bytes =
+      (plan.rows + (problem.dtype == DType::kFloat32)) * kSector | local_operand * kSector;
   at.plane_bytes = at.units / kSlab * at.slab_bytes;
   at.operand_bytes = plan.splits * at.depth * (kChunk / kSlab) * at.slab_bytes;
   at.pair_bytes = backward ? 2 * at.units * size_of(problem.dtype) : 2 * at.outputs * 4;
@@ -58,14 +61,18 @@ void lay_out_resident(const Problem& problem, const Limits& limits, Plan& plan) 
   if (grid) {
     // Threads without units join in, until one batch each collects the mail.
     const int vectors = (backward ? at.sources * at.source_bytes : plan.team * at.plane_bytes) / 16;
-    const int wanted = round_up(ceil_div(vectors, kMailBatch), kWarp), source_vectors = at.source_bytes / 16;
-    at.tile_threads = std::max(at.tile_threads, std::min(wanted, kRoleThreads / plan.tiles / kWarp * kWarp));
+    const int wanted = round_up(ceil_div(vectors, kMailBatch), kWarp),
+              source_vectors = at.source_bytes / 16;
+    at.tile_threads =
+        std::max(at.tile_threads, std::min(wanted, kRoleThreads / plan.tiles / kWarp * kWarp));
     if (backward) {
       at.tile_threads = std::max(at.tile_threads, round_up(source_vectors, kWarp));
-      at.folded_sources = std::min(at.tile_threads / source_vectors, ceil_div(at.sources, kMailBatch));
+      at.folded_sources =
+          std::min(at.tile_threads / source_vectors, ceil_div(at.sources, kMailBatch));
     }
   }
-  at.product_bytes = round_up(at.folded_sources, source_batch(plan.family, backward)) * at.source_bytes;
+  at.product_bytes =
+      round_up(at.folded_sources, source_batch(plan.family, backward)) * at.source_bytes;
   const int wire_rows = size_of(problem.dtype) == 2 || grid ? round_up(plan.rows, 2) : plan.rows;
   at.scattered_bytes = at.sources * wire_rows * at.units * size_of(problem.dtype);
   at.share_bytes = problem.cell.norms ? all_units / kSlab * plan.rows * kShareBytes : 0;
@@ -77,7 +84,8 @@ void lay_out_resident(const Problem& problem, const Limits& limits, Plan& plan) 
   at.product = at.operand + at.operand_bytes + at.operand_flip;
   at.shares = at.product + at.product_bytes + at.product_flip;
   at.outbox = at.shares + problem.cell.norms * at.share_bytes;
-  const int outboxes = plan.team > 1 ? 1 + problem.cell.norms : 0;  // the operand's, then each norm's
+  const int outboxes =
+      plan.team > 1 ? 1 + problem.cell.norms : 0;  // the operand's, then each norm's
   at.tile_bytes = round_up(at.outbox + outboxes * at.plane_bytes, 128);
   // Multipliers load two chunks of operand ahead, which after the last one are of no use.
   at.ring = plan.tiles * at.tile_bytes + 4 * at.slab_bytes;
@@ -86,7 +94,8 @@ void lay_out_resident(const Problem& problem, const Limits& limits, Plan& plan) 
 
   if (!grid) return;
   at.mail_bytes = round_up(size_t(plan.team) * (backward ? at.scattered_bytes : at.plane_bytes) +
-                               problem.cell.norms * at.share_bytes, kAlignment);
+                               problem.cell.norms * at.share_bytes,
+                           kAlignment);
   at.workspace_bytes = at.zeroed_bytes = size_t(plan.teams) * plan.tiles * 2 * at.mail_bytes;
 }
 
@@ -103,12 +112,14 @@ void lay_out_streamed(const Problem& problem, const Limits& limits, Plan& plan) 
   at.slab_bytes = plan.rows * kSlab * (plain ? size_of(real_of(problem.dtype)) : 2);
   at.plane_bytes = at.units / kSlab * at.slab_bytes;
   const int chunk_bytes = kChunk / kSlab * at.slab_bytes;
-  at.mailboxes = kAlignment, at.inverses = at.mailboxes + 2 * kStages * 8;  // after the norms' shares
+  at.mailboxes = kAlignment,
+  at.inverses = at.mailboxes + 2 * kStages * 8;  // after the norms' shares
   at.shared_bytes = at.operand = round_up(at.inverses + kStreamedRows * sizeof(float), kAlignment);
   if (!plain) {
     const int stages = at.chunks() / kStageChunks;
     at.weights = at.operand + kStages * kStageChunks * chunk_bytes;
-    const int slots = std::min(std::max((limits.shared_bytes - at.weights) / kStageBytes, 2), stages);
+    const int slots =
+        std::min(std::max((limits.shared_bytes - at.weights) / kStageBytes, 2), stages);
     at.held = slots * kStageChunks;
     at.shared_bytes = at.weights + slots * kStageBytes;
     at.packed_bytes = slots < stages ? size_t(stages) * kStageBytes : 0;
@@ -151,15 +162,18 @@ size_t workspace_bytes(const Problem& problem) {
   constexpr size_t kMostRows = 512, kMostGroups = 8, kMostMail = 64 << 20;
   if (!problem.cell.dense) return kAlignment;
   const size_t groups = std::max(problem.groups, 1), gates = problem.cell.gates;
-  const size_t units = round_up(problem.width, kStageChunks * kChunk), element = size_of(problem.dtype);
+  const size_t units = round_up(problem.width, kStageChunks * kChunk),
+               element = size_of(problem.dtype);
   const size_t rows = std::min(groups * round_up(std::max(problem.batch, 1), kBandRows), kMostRows);
   const size_t splits = std::clamp<size_t>(units / 128, 1, 8);
-  const size_t row = units * (splits * gates * element + (problem.sent_planes() + 1 + carry_planes(problem)) *
-                                                             size_of(real_of(problem.dtype)));
+  const size_t row =
+      units * (splits * gates * element + (problem.sent_planes() + 1 + carry_planes(problem)) *
+                                              size_of(real_of(problem.dtype)));
   const size_t mail = problem.backward * std::min(rows * units * units * element / 8, kMostMail);
-  const size_t packed = round_up(problem.received_planes() * units, kPanel) *
-                        problem.sent_planes() * units * 2;
-  return rows * (row + 2 * kCounterBytes) + mail + std::min(groups, kMostGroups) * (packed + packed / 8);
+  const size_t packed =
+      round_up(problem.received_planes() * units, kPanel) * problem.sent_planes() * units * 2;
+  return rows * (row + 2 * kCounterBytes) + mail +
+         std::min(groups, kMostGroups) * (packed + packed / 8);
 }
 
 }  // namespace haste::cuda

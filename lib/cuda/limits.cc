@@ -19,7 +19,7 @@ constexpr Setting kSettings[] = {{"multiprocessors", &Limits::multiprocessors, t
                                  {"register_chunks", &Limits::register_chunks, true},
                                  {"largest_cluster", &Limits::largest_cluster, true},
                                  {"l2_bytes", &Limits::l2_bytes, true},
-{"team", &Limits::team, false},
+                                 {"team", &Limits::team, false},
                                  {"tiles", &Limits::tiles, false},
                                  {"rows", &Limits::rows, false},
                                  {"lanes", &Limits::lanes, false},
@@ -27,7 +27,8 @@ constexpr Setting kSettings[] = {{"multiprocessors", &Limits::multiprocessors, t
 
 bool apply(Limits& limits, std::string_view name, std::string_view text) {
   if (name == "family") {
-    limits.family = std::find(kFamilyNames.begin(), kFamilyNames.end(), text) - kFamilyNames.begin();
+    limits.family =
+        std::find(kFamilyNames.begin(), kFamilyNames.end(), text) - kFamilyNames.begin();
     return limits.family < int(kFamilyNames.size());
   }
   int value = -1;

@@ -14,16 +14,17 @@ enum class Family {
   kStreamed,     // R partly in shared memory and partly read at every step
   kPlain,        // like kStreamed, but without tensor cores
 };
-constexpr std::array kFamilyNames = {"elementwise", "block", "cluster", "grid", "streamed", "plain"};
+constexpr std::array kFamilyNames = {"elementwise", "block",    "cluster",
+                                     "grid",        "streamed", "plain"};
 
 constexpr int kMaxCluster = 16;
 
 // Members are all ints, so that limits compare as bytes.
 struct Limits {
   int multiprocessors;
-  int shared_bytes;               // of one block
-  int register_chunks;            // of R that a warp holds at least; 0 without tensor core kernels
-  int largest_cluster;            // 1 without clusters
+  int shared_bytes;     // of one block
+  int register_chunks;  // of R that a warp holds at least; 0 without tensor core kernels
+  int largest_cluster;  // 1 without clusters
   int l2_bytes;
   int clusters[kMaxCluster + 1];  // how many of each size run at once
 

@@ -1,8 +1,8 @@
 // Messages between the blocks of a cooperative grid, through L2 and without fences.
 //
 // A message is a list of 16-byte vectors, each written and read whole. The lowest bit of each tells
-// this round's from the last, so a reader waits for the data itself. That bit is forced, so no value
-// can keep it waiting. Its cost is that one value per vector is rounded one bit shorter.
+// this round's from the last, so a reader waits for the data itself. That bit is forced, so no
+// value can keep it waiting. Its cost is that one value per vector is rounded one bit shorter.
 #pragma once
 
 #include "core/portable.h"
@@ -16,7 +16,9 @@ class Mail {
   // The memory starts as zeros. Every vector that is read must be written in every round.
   HASTE_DEVICE Mail(char* memory, int round) : memory_(memory), stamp_(~round & 1) {}
 
-  HASTE_DEVICE Mail from(uint32_t offset) const { return Mail(displace(memory_, offset, 1), ~stamp_); }
+  HASTE_DEVICE Mail from(uint32_t offset) const {
+    return Mail(displace(memory_, offset, 1), ~stamp_);
+  }
 
   HASTE_DEVICE void post(uint32_t offset, uint4 vector) const {
     const bool rounds_up = (vector.x & 2) && (~vector.x & 0x7fff);  // to even, and keeping a NaN
@@ -31,7 +33,8 @@ class Mail {
 #pragma unroll 1
     for (; first < end; first += kMailBatch * stride) {
       uint4 vectors[kMailBatch] = {};
-      uint32_t missing = 0;  // a bit for each. Asking again for only those keeps L2 free for writers.
+      uint32_t missing =
+          0;  // a bit for each. Asking again for only those keeps L2 free for writers.
       HASTE_UNROLL
       for (int i = 0; i < kMailBatch; ++i) missing |= (first + i * stride < end) << i;
       do {

@@ -21,22 +21,26 @@ HASTE_DEVICE void multiply_plainly(const Team& team, int warp) {
     for (int output = jobs.first_output; output < at.outputs; output += jobs.stride) {
       Quad<T> sums[kRows] = {};
 #pragma unroll 1
-      for (int input = jobs.first_input; input < jobs.first_input + at.depth * kChunk; input += kSlab) {
+      for (int input = jobs.first_input; input < jobs.first_input + at.depth * kChunk;
+           input += kSlab) {
         const auto weights = matrix.patch(output, input);
-        const Real* slab = displace(reinterpret_cast<Real*>(tile.operand()), input / kSlab, at.slab_bytes);
+        const Real* slab =
+            displace(reinterpret_cast<Real*>(tile.operand()), input / kSlab, at.slab_bytes);
         HASTE_UNROLL
         for (int row = 0; row < kRows; ++row) {
           if (row % kResidentRows == 0 && row >= team.plan.rows) break;
           const auto values = Quad<T>::load(slab + row * kSlab + lane_input());
           HASTE_UNROLL
-          for (int i = 0; i < 16; ++i) sums[row].v[i % 4] += weights(i % 4, i / 4) * values.v[i / 4];
+          for (int i = 0; i < 16; ++i)
+            sums[row].v[i % 4] += weights(i % 4, i / 4) * values.v[i / 4];
         }
       }
       T* const partials = tile.partials(jobs.split, 0) + output + lane_output();
       HASTE_UNROLL
       for (int row = 0; row < kRows; ++row) {
         const Quad<T> total = fold(fold(sums[row], 1), 2);
-        if (lane_input() == 0 && row < team.plan.rows) total.store(displace(partials, row, at.outputs * sizeof(T)));
+        if (lane_input() == 0 && row < team.plan.rows)
+          total.store(displace(partials, row, at.outputs * sizeof(T)));
       }
     }
     tile.product_barrier().arrive();

@@ -11,8 +11,10 @@ namespace haste::cuda {
 namespace {
 
 bool needs_plain(const Problem& problem, const Limits& limits) {
+  // LayerNorm of a few values can magnify rounding errors many times.
+  const bool fragile = problem.cell.norms && problem.hidden < kSlab;
   return limits.register_chunks == 0 || problem.dtype == DType::kFloat64 ||
-         (problem.dtype == DType::kFloat32 && problem.exact);
+         (problem.dtype == DType::kFloat32 && (problem.exact || fragile));
 }
 
 // The rows of a tile are a multiple of this.
@@ -78,13 +80,17 @@ class Search {
 
   void streamed(Family family, int most_rows) {
     constexpr int kMostSplits = 64;
-    const int lanes = streamed_lanes(size_of(problem_.dtype), problem_.backward, problem_.cell.norms);
+    const int lanes =
+        streamed_lanes(size_of(problem_.dtype), problem_.backward, problem_.cell.norms);
     const int units = round_up(problem_.width, kSlab);
     const int panels = ceil_div(problem_.received_planes() * units, kPanel);
-    const int pieces = ceil_div(problem_.sent_planes() * units, family == Family::kPlain ? kChunk : kStageChunks * kChunk);
-    for (int splits = 1; splits <= std::min({pieces, kMostSplits, limits_.multiprocessors}); ++splits) {
+    const int pieces = ceil_div(problem_.sent_planes() * units,
+                                family == Family::kPlain ? kChunk : kStageChunks * kChunk);
+    for (int splits = 1; splits <= std::min({pieces, kMostSplits, limits_.multiprocessors});
+         ++splits) {
       if (ceil_div(pieces, ceil_div(pieces, splits)) != splits) continue;
-      const int team = splits * ceil_div(panels, ceil_div(panels, limits_.multiprocessors / splits));
+      const int team =
+          splits * ceil_div(panels, ceil_div(panels, limits_.multiprocessors / splits));
       for (int tiles = 1; tiles <= kStreamedTiles; ++tiles) {
         for (int rows = row_grain(family); rows <= most_rows; rows += row_grain(family)) {
           consider(family, team, tiles, rows, lanes, splits, limits_.multiprocessors / team);
@@ -131,7 +137,8 @@ class Search {
 
 Plan fastest_plan(const Problem& problem, const Limits& limits) {
   const std::vector<Plan> plans = candidate_plans(problem, limits);
-  if (plans.empty()) throw std::invalid_argument("no kernel fits this problem within the GPU's limits");
+  if (plans.empty())
+    throw std::invalid_argument("no kernel fits this problem within the GPU's limits");
   return *std::min_element(plans.begin(), plans.end(), [](const Plan& a, const Plan& b) {
     return a.microseconds < b.microseconds;
   });
@@ -167,11 +174,12 @@ std::string describe(const Problem& problem, const Plan& plan) {
   const std::string held = text(100 * layout.held / layout.chunks()) + "% of R ";
   const std::string why =
       plan.resident() ? "R fits on the chip, with " + held + "in registers"
-      : plan.family == Family::kStreamed ? held + "stays in shared memory"
-      : problem.exact || problem.dtype == DType::kFloat64 ? "tensor cores lack this precision"
-                                                          : "this GPU has no tensor core kernels";
-  return name + ": " + text(plan.tasks) + " team(s) of " + text(plan.team) + " block(s), each with " +
-         text(plan.tiles) + " tile(s) of " + text(plan.rows) + " sequence(s); " + why;
+      : plan.family == Family::kStreamed
+          ? held + "stays in shared memory"
+          : "tensor cores lack the precision that this needs, or this GPU has no kernels for them";
+  return name + ": " + text(plan.tasks) + " team(s) of " + text(plan.team) +
+         " block(s), each with " + text(plan.tiles) + " tile(s) of " + text(plan.rows) +
+         " sequence(s); " + why;
 }
 
 }  // namespace haste::cuda

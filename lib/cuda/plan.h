@@ -30,7 +30,8 @@ constexpr int kStreamedRows = 64, kStreamedTiles = 6;
 constexpr int kPlainRowBytes = 64;  // a tile of the plain family has this many bytes per unit
 constexpr int kPanel = kMultipliers * kChunk;  // outputs of one job of a streamed block
 
-constexpr int kResidentAhead = 4, kElementwiseAhead = 12;  // steps by which inputs are fetched early
+constexpr int kResidentAhead = 4,
+              kElementwiseAhead = 12;  // steps by which inputs are fetched early
 
 // A streamed product goes by stages of a few chunks, and has a ring of several stages of operand.
 constexpr int kStageChunks = 2, kStages = 4, kBandRows = 16;
@@ -53,10 +54,10 @@ struct Layout {
 
   // Resident, in each tile's shared memory.
   int operand, operand_bytes, product, product_bytes, source_bytes, pair_bytes, sources;
-  uint32_t units_reciprocal;  // 2^32 / units, rounded up
+  uint32_t units_reciprocal;       // 2^32 / units, rounded up
   int operand_flip, product_flip;  // from each to its second copy; 0 if it has none
-  int scattered_bytes;  // that a block receives backward
-  int folded_sources;   // what is left of the sources once a grid has collected them
+  int scattered_bytes;             // that a block receives backward
+  int folded_sources;              // what is left of the sources once a grid has collected them
   int outbox, shares, share_bytes, tile_bytes;
 
   int mailboxes, inverses, ring, weights, shared_bytes;  // in the block's shared memory
@@ -71,12 +72,12 @@ struct Layout {
 
 struct Plan {
   Family family;
-  int team;         // blocks in a team
-  int tiles, rows;  // tiles per team, and sequences per tile
-  int lanes;        // neighbouring units per pointwise thread
-  int splits;       // parts of each sum that different warps or blocks take
-  int64_t tasks;    // teams that the whole problem needs
-  int teams;        // of those, how many one launch takes
+  int team;             // blocks in a team
+  int tiles, rows;      // tiles per team, and sequences per tile
+  int lanes;            // neighbouring units per pointwise thread
+  int splits;           // parts of each sum that different warps or blocks take
+  int64_t tasks;        // teams that the whole problem needs
+  int teams;            // of those, how many one launch takes
   double microseconds;  // estimated
   Layout layout;
 
@@ -102,7 +103,9 @@ void for_each_field(const Plan& plan, F&& f) {
 // How many chunks of R a resident warp holds in registers. Hopper can give the multipliers some of
 // the pointwise warps' registers, unless norms need them.
 constexpr int kFewChunks = 5, kManyChunks = 8;
-constexpr int register_chunks(int most, int norms) { return norms ? smaller(most, kFewChunks) : most; }
+constexpr int register_chunks(int most, int norms) {
+  return norms ? smaller(most, kFewChunks) : most;
+}
 
 // The lanes that the kernels are compiled for. Resident cells without norms also have four.
 constexpr int kNarrowLanes = 2;

@@ -113,7 +113,8 @@ struct Sums {
 
   template <class T>
   HASTE_DEVICE void add_slab(const Chunk& chunk, int slab, uint2 operand) {
-    mma<HalfOf<T>>(d[0], chunk.a[slab][0], operand), mma<HalfOf<T>>(d[1], chunk.a[slab][1], operand);
+    mma<HalfOf<T>>(d[0], chunk.a[slab][0], operand),
+        mma<HalfOf<T>>(d[1], chunk.a[slab][1], operand);
   }
 
   HASTE_DEVICE void add(const Sums& other) {

@@ -55,15 +55,19 @@ HASTE_DEVICE E* shared(uint32_t address) {
 // Takes a condition, so that the compiler predicates the store and does not branch. It also keeps
 // the store whole, where it would make four that conflict in their banks.
 HASTE_DEVICE void store_shared(uint32_t address, uint4 value, int condition) {
-  asm volatile("{.reg .pred p; setp.ne.b32 p, %5, 0; @p st.shared.v4.b32 [%0], {%1,%2,%3,%4};}" ::"r"(address),
-               "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w), "r"(condition)
-               : "memory");
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %5, 0; @p st.shared.v4.b32 [%0], {%1,%2,%3,%4};}" ::"r"(
+          address),
+      "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w), "r"(condition)
+      : "memory");
 }
 
 // Stays where it is written, where the compiler would move an early load down to its use.
 HASTE_DEVICE uint2 load_early(uint32_t address) {
   uint2 value;
-  asm volatile("ld.volatile.shared.v2.b32 {%0,%1}, [%2];" : "=r"(value.x), "=r"(value.y) : "r"(address));
+  asm volatile("ld.volatile.shared.v2.b32 {%0,%1}, [%2];"
+               : "=r"(value.x), "=r"(value.y)
+               : "r"(address));
   return value;
 }
 
@@ -90,10 +94,11 @@ struct Barrier {
     asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory");
   }
   HASTE_DEVICE bool any(int condition) const {
-    asm volatile("{.reg .pred p; setp.ne.b32 p, %0, 0; bar.red.or.pred p, %1, %2, p; selp.b32 %0, 1, 0, p;}"
-                 : "+r"(condition)
-                 : "r"(name), "r"(threads)
-                 : "memory");
+    asm volatile(
+        "{.reg .pred p; setp.ne.b32 p, %0, 0; bar.red.or.pred p, %1, %2, p; selp.b32 %0, 1, 0, p;}"
+        : "+r"(condition)
+        : "r"(name), "r"(threads)
+        : "memory");
     return condition;
   }
   HASTE_DEVICE void arrive() const {
@@ -124,10 +129,10 @@ HASTE_DEVICE float approximate_inverse(float x) {
 // sums += a (16 x 16) * b (16 x 8), with operands of type Half.
 template <class Half>
 HASTE_DEVICE void mma(float (&sums)[4], uint4 a, uint2 b) {
-#define HASTE_MMA(type)                                                               \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                          \
-      ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"                    \
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                    \
+#define HASTE_MMA(type)                                            \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type       \
+      ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) \
       : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y))
   if constexpr (std::is_same_v<Half, __half>) {
     HASTE_MMA("f16");
@@ -140,13 +145,14 @@ HASTE_DEVICE void mma(float (&sums)[4], uint4 a, uint2 b) {
 // Starts a copy from global to shared memory. Before sm_80 it is done at once.
 template <int kBytes>
 HASTE_DEVICE void copy_async(void* to, const void* from, int condition = 1) {
-#define HASTE_COPY(cache)                                                                      \
-  asm volatile("{.reg .pred p; setp.ne.b32 p, %3, 0; @p cp.async." cache                       \
-               ".shared.global [%0], [%1], %2;}" ::"r"(shared_address(to)), "l"(from), "n"(kBytes), \
-               "r"(condition)                                                                  \
+#define HASTE_COPY(cache)                                                   \
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %3, 0; @p cp.async." cache    \
+               ".shared.global [%0], [%1], %2;}" ::"r"(shared_address(to)), \
+               "l"(from), "n"(kBytes), "r"(condition)                       \
                : "memory")
   if constexpr (!kHasTensorKernels) {
-    using Word = std::conditional_t<kBytes == 4, uint32_t, std::conditional_t<kBytes == 8, uint2, uint4>>;
+    using Word =
+        std::conditional_t<kBytes == 4, uint32_t, std::conditional_t<kBytes == 8, uint2, uint4>>;
     if (condition) *static_cast<Word*>(to) = *static_cast<const Word*>(from);
   } else if constexpr (kBytes == 16) {
     HASTE_COPY("cg");
@@ -163,22 +169,26 @@ HASTE_DEVICE void commit_copies() {
 // Waits for all but the last kPending commits of this thread.
 template <int kPending>
 HASTE_DEVICE void await_copies() {
-  if constexpr (kHasTensorKernels) asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+  if constexpr (kHasTensorKernels)
+    asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 }
 
 // A vector in global memory that other blocks read or write meanwhile, always whole.
 HASTE_DEVICE void store_relaxed(void* address, uint4 value) {
-  asm volatile("{.reg .b128 v; mov.b128 v, {%1,%2,%3,%4}; st.relaxed.gpu.global.b128 [%0], v;}" ::"l"(address),
-               "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w)
-               : "memory");
+  asm volatile(
+      "{.reg .b128 v; mov.b128 v, {%1,%2,%3,%4}; st.relaxed.gpu.global.b128 [%0], v;}" ::"l"(
+          address),
+      "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w)
+      : "memory");
 }
 
 HASTE_DEVICE void load_relaxed(uint4& value, const void* address, int condition) {
-  asm volatile("{.reg .pred p; .reg .b128 v; setp.ne.b32 p, %5, 0; mov.b128 v, {%0,%1,%2,%3};"
-               " @p ld.relaxed.gpu.global.b128 v, [%4]; mov.b128 {%0,%1,%2,%3}, v;}"
-               : "+r"(value.x), "+r"(value.y), "+r"(value.z), "+r"(value.w)
-               : "l"(address), "r"(condition)
-               : "memory");
+  asm volatile(
+      "{.reg .pred p; .reg .b128 v; setp.ne.b32 p, %5, 0; mov.b128 v, {%0,%1,%2,%3};"
+      " @p ld.relaxed.gpu.global.b128 v, [%4]; mov.b128 {%0,%1,%2,%3}, v;}"
+      : "+r"(value.x), "+r"(value.y), "+r"(value.z), "+r"(value.w)
+      : "l"(address), "r"(condition)
+      : "memory");
 }
 
 // A counter in global memory. Whoever awaits a value sees what was written before it was reached.
@@ -194,7 +204,7 @@ HASTE_DEVICE void await_counter(const uint32_t* counter, uint32_t target) {
 }
 
 HASTE_DEVICE void cluster_sync() {
-  HASTE_SM90("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+  HASTE_SM90("barrier.cluster.arrive; barrier.cluster.wait;" :: : "memory");
 }
 
 // An mbarrier that counts bytes as they arrive in this block's shared memory.
@@ -203,12 +213,15 @@ struct Mailbox {
 
   HASTE_DEVICE void initialize(int arrivals = 1) const {
     asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
-    if (kHasClusters) HASTE_SM90("fence.mbarrier_init.release.cluster;" ::: "memory");
+    if (kHasClusters) HASTE_SM90("fence.mbarrier_init.release.cluster;" :: : "memory");
   }
 
   HASTE_DEVICE void arrive(int condition) const {
-    asm volatile("{.reg .pred p; .reg .b64 state; setp.ne.b32 p, %1, 0; @p mbarrier.arrive.shared.b64 state, [%0];}" ::"r"(address), "r"(condition)
-                 : "memory");
+    asm volatile(
+        "{.reg .pred p; .reg .b64 state; setp.ne.b32 p, %1, 0; @p mbarrier.arrive.shared.b64 "
+        "state, [%0];}" ::"r"(address),
+        "r"(condition)
+        : "memory");
   }
 
   // Arrives when this thread's copy_async() calls so far are done.
@@ -217,28 +230,32 @@ struct Mailbox {
   }
 
   HASTE_DEVICE void expect(int bytes, int condition) const {
-    HASTE_SM90("{.reg .pred p; setp.ne.b32 p, %2, 0;"
-               " @p mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;}" ::"r"(address), "r"(bytes), "r"(condition)
-               : "memory");
+    HASTE_SM90(
+        "{.reg .pred p; setp.ne.b32 p, %2, 0;"
+        " @p mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;}" ::"r"(address),
+        "r"(bytes), "r"(condition) : "memory");
   }
 
-  // Copies from global memory to this block's address `to`. L2 drops it first, unless it `keeps` it.
+  // Copies from global memory to this block's address `to`. L2 drops it first, unless it `keeps`
+  // it.
   HASTE_DEVICE void fetch(uint32_t to, const void* from, int bytes, bool keeps) const {
     HASTE_SM90(
         "{.reg .pred p; .reg .b64 policy, normal; setp.ne.b32 p, %4, 0;"
-        " createpolicy.fractional.L2::evict_first.b64 policy; createpolicy.fractional.L2::evict_normal.b64 normal;"
+        " createpolicy.fractional.L2::evict_first.b64 policy; "
+        "createpolicy.fractional.L2::evict_normal.b64 normal;"
         " selp.b64 policy, normal, policy, p;"
         " cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
         " [%0], [%1], %2, [%3], policy;}" ::"r"(to),
-        "l"(from), "r"(bytes), "r"(address), "r"(int(keeps))
-        : "memory");
+        "l"(from), "r"(bytes), "r"(address), "r"(int(keeps)) : "memory");
   }
 
   // Waits for delivery number `round`, counted from 0.
   HASTE_DEVICE void await(int round) const {
-#define HASTE_AWAIT(how)                                                                          \
-  asm volatile("{.reg .pred done; again: mbarrier." how ".parity.shared.b64 done, [%0], %1;"      \
-               " @!done bra again;}" ::"r"(address), "r"(round & 1)                               \
+#define HASTE_AWAIT(how)                                \
+  asm volatile("{.reg .pred done; again: mbarrier." how \
+               ".parity.shared.b64 done, [%0], %1;"     \
+               " @!done bra again;}" ::"r"(address),    \
+               "r"(round & 1)                           \
                : "memory")
     if constexpr (kHasClusters) {
       HASTE_AWAIT("try_wait");
@@ -255,8 +272,7 @@ struct Mailbox {
         " mapa.shared::cluster.u32 box, %1, %2;"
         " st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32"
         " [slot], {%3,%4,%5,%6}, [box];}" ::"r"(to),
-        "r"(address), "r"(rank), "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w)
-        : "memory");
+        "r"(address), "r"(rank), "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w) : "memory");
   }
 };
 

@@ -14,7 +14,8 @@ HASTE_DEVICE void run_pointwise(const Team& team, int warp) {
   ResidentLink<Pass, kFamily> link(team, tile, warp % tile_warps * kWarp + lane_index());
   const Place place = team.place(tile, link.row, team.rank * at.units + link.unit);
   const bool live = link.present && link.row < team.live_rows(tile) && place.unit < team.call.width;
-  walk<kFamily == Family::kBlock || kFamily == Family::kCluster>(team.call, place, live, InputRing<Pass, kResidentAhead>(at.ring, warp), link);
+  walk<kFamily == Family::kBlock || kFamily == Family::kCluster>(
+      team.call, place, live, InputRing<Pass, kResidentAhead>(at.ring, warp), link);
 }
 
 // The fastest steps get lean loops of their own.
@@ -23,18 +24,17 @@ HASTE_DEVICE void choose_pointwise(const Team& team, int warp) {
   const Family family = team.plan.family;
   if (warp * kWarp >= team.plan.tiles * team.plan.layout.tile_threads) return;
   if (family == Family::kGrid) return run_pointwise<Pass, Family::kGrid>(team, warp);
-  if constexpr (Pass::Cell::kNorms == 0) {
-    if (is_lean(team.call)) {
-      if (kHasClusters && family == Family::kCluster) return run_pointwise<Pass, Family::kCluster>(team, warp);
-      return run_pointwise<Pass, Family::kBlock>(team, warp);
-    }
-  }
-  run_pointwise<Pass, kBlockOrCluster>(team, warp);
+  if (!is_lean(team.call)) return run_pointwise<Pass, kBlockOrCluster>(team, warp);
+  if (kHasClusters && family == Family::kCluster)
+    return run_pointwise<Pass, Family::kCluster>(team, warp);
+  run_pointwise<Pass, Family::kBlock>(team, warp);
 }
 
 template <class Pass>
-__global__ __launch_bounds__(kBlockThreads, 1) void resident_kernel(
-    const __grid_constant__ Call call, const __grid_constant__ Plan plan, int64_t first_task) {
+__global__ __launch_bounds__(kBlockThreads,
+                             1) void resident_kernel(const __grid_constant__ Call call,
+                                                     const __grid_constant__ Plan plan,
+                                                     int64_t first_task) {
   if constexpr (kHasTensorKernels) {
     using Tile = ResidentTile<typename Pass::T, Pass::kBackward>;
     const Team team(call, plan, first_task);
@@ -44,19 +44,26 @@ __global__ __launch_bounds__(kBlockThreads, 1) void resident_kernel(
     }
     __syncthreads();
     if (kScaled<typename Pass::T> && threadIdx.x < plan.tiles * kResidentRows) {
-      shared<uint32_t>(Tile(team, threadIdx.x / kResidentRows).references())[threadIdx.x % kResidentRows] = kFirstReference;
+      shared<uint32_t>(
+          Tile(team, threadIdx.x / kResidentRows).references())[threadIdx.x % kResidentRows] =
+          kFirstReference;
     }
     if (cluster) {
       if (threadIdx.x < plan.tiles * Tile::kMailboxes) {
-        Tile(team, threadIdx.x / Tile::kMailboxes).mailbox(threadIdx.x % Tile::kMailboxes).initialize();
+        Tile(team, threadIdx.x / Tile::kMailboxes)
+            .mailbox(threadIdx.x % Tile::kMailboxes)
+            .initialize();
       }
       cluster_sync();
     } else {
       __syncthreads();
     }
     const int warp = warp_index();
-    constexpr int kChunks = register_chunks(kIsHopper ? kManyChunks : kFewChunks, Pass::Cell::kNorms);
-    constexpr int kPointwiseRegisters = Pass::X::kLanes > kNarrowLanes ? 88 : Pass::kBackward ? 72 : 80;
+    constexpr int kChunks =
+        register_chunks(kIsHopper ? kManyChunks : kFewChunks, Pass::Cell::kNorms);
+    constexpr int kPointwiseRegisters = Pass::X::kLanes > kNarrowLanes ? 88
+                                        : Pass::kBackward              ? 72
+                                                                       : 80;
     if (warp < kMultipliers) {
       if constexpr (kChunks == kManyChunks) raise_registers<kPairRegisters - kPointwiseRegisters>();
       ResidentMultiplier<typename Pass::T, Pass::kBackward, kChunks>(team, warp).run();

@@ -35,7 +35,9 @@ class ResidentLink {
     plane_bytes_ = uniform(kBackward ? at().plane_bytes : at().units * int(sizeof(float)));
     source_bytes_ = uniform(at().source_bytes), sources_ = uniform(at().folded_sources);
     if (!kBackward) operand_slice_ = Slice(thread, at().tile_threads, at().plane_bytes);
-    if (Pass::Cell::kNorms) share_slice_ = Slice(thread, at().tile_threads, at().units / kSlab * plan().rows * int(sizeof(float4)));
+    if (Pass::Cell::kNorms)
+      share_slice_ =
+          Slice(thread, at().tile_threads, at().units / kSlab * plan().rows * int(sizeof(float4)));
   }
 
   HASTE_DEVICE void send(const X* sent) {
@@ -48,12 +50,15 @@ class ResidentLink {
       if (present) (kScaled<T> ? sent[j] * X(scale.factor) : sent[j]).store(shared<HalfOf<T>>(to));
       if (kScaled<T> && to_tag_) *shared<uint32_t>(to + to_tag_) = scale.tag;
     }
-    if (gathers()) return spread(operand_slice_, at().outbox, at().operand + flip, tile_.mailbox(n_ & 1), tile_.mail(n_));
+    if (gathers())
+      return spread(operand_slice_, at().outbox, at().operand + flip, tile_.mailbox(n_ & 1),
+                    tile_.mail(n_));
     tile_.operand_barrier().arrive();
   }
 
   HASTE_DEVICE void deliver() {
-    if (kBackward && in(Family::kCluster)) tile_.mailbox(n_ & 1).expect(at().scattered_bytes, thread_ == 0);
+    if (kBackward && in(Family::kCluster))
+      tile_.mailbox(n_ & 1).expect(at().scattered_bytes, thread_ == 0);
     if (!in(Family::kGrid)) return;
     if constexpr (kBackward) {
       fold_mail();
@@ -157,7 +162,8 @@ class ResidentLink {
 
   // Starts to all-gather the blocks' outboxes into `inbox`. Both are in the tile's memory.
   HASTE_DEVICE void spread(const Slice& slice, int outbox, int inbox, Mailbox mailbox, Mail mail) {
-    const int rank = tile_.team.rank, team = tile_.team.size, offset = rank * slice.bytes + slice.offset;
+    const int rank = tile_.team.rank, team = tile_.team.size,
+              offset = rank * slice.bytes + slice.offset;
     tile_.party_barrier().sync();
     const uint4 vector = *shared<uint4>(tile_.memory + outbox + slice.offset);
     if (in(Family::kGrid)) {
@@ -175,22 +181,26 @@ class ResidentLink {
 
   // Ends a grid's all-gather.
   HASTE_DEVICE void fetch(int inbox, Mail mail, int bytes) const {
-    mail.collect(thread_ * 16, tile_.party_threads * 16, bytes, [&](int offset, uint4 vector, bool exists) {
-      store_shared(tile_.memory + inbox + offset, vector, exists);
-    });
+    mail.collect(thread_ * 16, tile_.party_threads * 16, bytes,
+                 [&](int offset, uint4 vector, bool exists) {
+                   store_shared(tile_.memory + inbox + offset, vector, exists);
+                 });
   }
 
   // Collects a grid's partial sums. Each thread adds up one vector of several sources on the way.
   HASTE_DEVICE void fold_mail() const {
     constexpr int kValues = 16 / sizeof(T);
     using Sum = Units<float, kValues, false>;
-    const int bytes = at().sources * at().source_bytes, stride = at().folded_sources * at().source_bytes;
+    const int bytes = at().sources * at().source_bytes,
+              stride = at().folded_sources * at().source_bytes;
     Sum total(0);
     tile_.product_barrier().sync();  // asking sooner would only slow the multipliers' stores
     if (thread_ * 16 < stride) {
-      tile_.mail(n_).from(tile_.team.rank * bytes).collect(thread_ * 16, stride, bytes, [&](int, uint4 vector, bool exists) {
-        if (exists) total = total + Sum::load(reinterpret_cast<const T*>(&vector));
-      });
+      tile_.mail(n_)
+          .from(tile_.team.rank * bytes)
+          .collect(thread_ * 16, stride, bytes, [&](int, uint4 vector, bool exists) {
+            if (exists) total = total + Sum::load(reinterpret_cast<const T*>(&vector));
+          });
       total.store(shared<T>(tile_.memory + at().product + thread_ * 16));
     }
     tile_.party_barrier().sync();
@@ -199,7 +209,7 @@ class ResidentLink {
   Tile tile_;
   int thread_;
   uint32_t operand_, product_;  // this thread's addresses
-  int to_tag_;  // from its values to its slab's tag, if it writes that
+  int to_tag_;                  // from its values to its slab's tag, if it writes that
   int operand_flip_, product_flip_, source_bytes_, sources_;
   int plane_bytes_;  // between gates, in the operand or the product
   Slice operand_slice_, share_slice_;

@@ -14,7 +14,8 @@ class ResidentMultiplier {
   static constexpr int kOutputBytes = 4;  // from one output to the next, in either kind of Wire
 
  public:
-  HASTE_DEVICE ResidentMultiplier(const Team& team, int warp) : team_(team), at_(team.plan.layout), tile_(team, 0) {
+  HASTE_DEVICE ResidentMultiplier(const Team& team, int warp)
+      : team_(team), at_(team.plan.layout), tile_(team, 0) {
     const Plan& plan = team.plan;
     const int split = warp % plan.splits, first_output = warp / plan.splits * kChunk;
     stride_ = uniform(kMultipliers / plan.splits * kChunk);
@@ -23,15 +24,19 @@ class ResidentMultiplier {
                (warp * (at_.chunks() - at_.held) - kRegisterChunks) * kChunkBytes;
     load_weights(first_output, split * at_.depth * kChunk);
 
-    const int row = lane_index() % 4 * 2, source = kBackward ? team.rank * plan.splits + split : split;
+    const int row = lane_index() % 4 * 2,
+              source = kBackward ? team.rank * plan.splits + split : split;
     const int own_row = min(lane_index() / 4, plan.rows - 1);
     tile_.pin();
-    slab_bytes_ = uniform(at_.slab_bytes), row_bytes_ = uniform(at_.pair_bytes / 2), depth_ = uniform(at_.depth);
-    operand_ = pinned(at_.operand + split * at_.depth * kChunkSlabs * at_.slab_bytes + (own_row * kSlab + lane_input()) * 2);
+    slab_bytes_ = uniform(at_.slab_bytes), row_bytes_ = uniform(at_.pair_bytes / 2),
+    depth_ = uniform(at_.depth);
+    operand_ = pinned(at_.operand + split * at_.depth * kChunkSlabs * at_.slab_bytes +
+                      (own_row * kSlab + lane_input()) * 2);
     output_ = pinned(first_output + lane_output());
     product_ = pinned(source * at_.source_bytes + tile_.product_offset(row, output_));
     // A grid fetches its mail whole, so it also writes the row after an odd last one.
-    rows_ = pinned((kBackward && tile_.in(Family::kGrid) ? round_up(plan.rows, 2) : plan.rows) - row);
+    rows_ =
+        pinned((kBackward && tile_.in(Family::kGrid) ? round_up(plan.rows, 2) : plan.rows) - row);
   }
 
   HASTE_DEVICE void run() {
@@ -47,10 +52,11 @@ class ResidentMultiplier {
       return int2{first_output + i % jobs_ * stride_, first_input + i / jobs_ * kChunk};
     };
     const int count = jobs_ * at_.depth;
-    scale_ = matrix.scale(count, corner);
+    const Scale scale = matrix.scale(count, corner);
+    inverse_ = __uint_as_float(scale.inverse());
 #pragma unroll 1
     for (int i = 0; i < count; ++i) {
-      const Chunk chunk = matrix.chunk(corner(i), scale_);
+      const Chunk chunk = matrix.chunk(corner(i), scale);
       if (i >= kRegisterChunks) chunk.store(shared(spilled_ + i * kChunkBytes));
       HASTE_UNROLL
       for (int j = 0; j < kRegisterChunks; ++j) {
@@ -62,7 +68,7 @@ class ResidentMultiplier {
   template <int kJobs>
   HASTE_DEVICE void run() {
     const Family family = Family(pinned(int(team_.plan.family)));
-    const TagReader tags(team_.plan);
+    const TagReader tag_reader(team_.plan);
     const int tiles = uniform(team_.plan.tiles), tile_bytes = uniform(at_.tile_bytes);
     const int flip = uniform(at_.operand_flip), last = uniform(team_.call.steps);
 #pragma unroll 1
@@ -73,20 +79,33 @@ class ResidentMultiplier {
       } else {
         tile_.operand_barrier().sync();
       }
-      float2 inverses{};
-      if constexpr (kScaled<T>) {
-        const uint32_t whole = tile_.memory + at_.operand + (n_ & 1) * flip;
-        if (__builtin_expect(tags.any_own(whole), false)) unify_scales(team_.plan, whole, tile_.references());
-        const float2 references = shared<float2>(tile_.references())[lane_index() % 4];
-        const float own = __uint_as_float(scale_.inverse());
-        inverses = {references.x * own, references.y * own};
-      }
+      const uint32_t whole = tile_.memory + at_.operand + (n_ & 1) * flip;
+      uint32_t tags = 0;
+      if constexpr (kScaled<T>) tags = tag_reader.read(whole);
+      // Slabs seldom have scales of their own, so a product starts before that is known.
+      const auto must_repeat = [&] {
+        if (!kScaled<T> || __builtin_expect(!has_own_scale(tags), true)) return false;
+        unify_scales(team_.plan, whole, tile_.references());
+        tags = 0;
+        return true;
+      };
+      if (kJobs == 0) must_repeat();
       // Jobs mostly go in pairs, which saves registers and sends the first sums sooner.
       constexpr int kTogether = kJobs == 3 && !kBackward ? 3 : 2;
       static_for<ceil_div(kJobs, kTogether)>([&](auto turn) {
-        constexpr int kFirst = kTogether * decltype(turn)::value, kCount = smaller(kJobs - kFirst, kTogether);
+        constexpr int kFirst = kTogether * decltype(turn)::value,
+                      kCount = smaller(kJobs - kFirst, kTogether);
         Sums sums[kTogether];
-        multiply<kJobs, kFirst, kCount>(operand, sums);
+        float2 inverses{};
+        do {
+          if constexpr (kScaled<T>) {
+            const uint2 references = load_early(tile_.references() + lane_index() % 4 * 8);
+            inverses = {__uint_as_float(references.x) * inverse_,
+                        __uint_as_float(references.y) * inverse_};
+          }
+          for (Sums& each : sums) each = {};
+          multiply<kJobs, kFirst, kCount>(operand, sums);
+        } while (kFirst == 0 && must_repeat());
         emit<kFirst, kCount>(sums, inverses, family);
       });
       if (!kBackward || family != Family::kCluster) tile_.product_barrier().arrive();
@@ -116,7 +135,8 @@ class ResidentMultiplier {
         const bool held = may_be_held && i < kRegisterChunks;
         const Chunk chunk = held ? held_[i] : Chunk::load(shared(spilled_ + i * kChunkBytes));
         HASTE_UNROLL
-        for (int s = 0; s < kChunkSlabs; ++s) sums[kTwoSums ? s : j].template add_slab<T>(chunk, s, fragment.slabs[s]);
+        for (int s = 0; s < kChunkSlabs; ++s)
+          sums[kTwoSums ? s : j].template add_slab<T>(chunk, s, fragment.slabs[s]);
       }
     };
     for (Fragment& fragment : next) load(fragment);
@@ -145,13 +165,15 @@ class ResidentMultiplier {
     HASTE_UNROLL
     for (int j = 0; j < kCount; ++j) {
       auto* wire = reinterpret_cast<typename Tile::Wire*>(vectors[j]);
-      sums[j].template row<T>(0, inverses).store(wire), sums[j].template row<T>(1, inverses).store(wire + 4);
+      sums[j].template row<T>(0, inverses).store(wire),
+          sums[j].template row<T>(1, inverses).store(wire + 4);
     }
     const auto scatter = [&](auto write) {
       if (rows_ <= 0) return;
       HASTE_UNROLL
       for (int j = 0; j < kCount; ++j) {
-        const int hop = (kFirst + j) * stride_, owner = __umulhi(output_ + hop, at_.units_reciprocal);
+        const int hop = (kFirst + j) * stride_,
+                  owner = __umulhi(output_ + hop, at_.units_reciprocal);
         const int offset = product_ + (hop - owner * at_.units) * kOutputBytes;
         if (owner >= team_.size) return;
         write(owner, offset, vectors[j][0]);
@@ -160,10 +182,14 @@ class ResidentMultiplier {
     };
     if (kBackward && kHasClusters && family == Family::kCluster) {
       const uint32_t product = tile_.memory + at_.product + (n_ & 1) * at_.product_flip;
-      scatter([&](int owner, int offset, uint4 value) { tile_.mailbox(n_ & 1).send(owner, product + offset, value); });
+      scatter([&](int owner, int offset, uint4 value) {
+        tile_.mailbox(n_ & 1).send(owner, product + offset, value);
+      });
     } else if (kBackward && family == Family::kGrid) {
       const Mail mail = tile_.mail(n_);
-      scatter([&](int owner, int offset, uint4 value) { mail.post(owner * at_.scattered_bytes + offset, value); });
+      scatter([&](int owner, int offset, uint4 value) {
+        mail.post(owner * at_.scattered_bytes + offset, value);
+      });
     } else {
       HASTE_UNROLL
       for (int j = 0; j < kCount; ++j) {
@@ -180,11 +206,12 @@ class ResidentMultiplier {
   const Layout& at_;
   Tile tile_;
   int n_;  // the exchange
-  int jobs_, stride_, depth_, slab_bytes_, row_bytes_;  // `stride_` outputs lie between one job and the next
-  int operand_, product_;       // this lane's offsets
+  int jobs_, stride_, depth_, slab_bytes_,
+      row_bytes_;          // `stride_` outputs lie between one job and the next
+  int operand_, product_;  // this lane's offsets
   int output_, rows_;  // this lane's first output, and how many rows there are from its first on
   uint32_t spilled_;   // where chunk 0 would be, if it were in shared memory
-  Scale scale_;
+  float inverse_;      // of the scale of this warp's part of R
   Chunk held_[kRegisterChunks];
 };
 

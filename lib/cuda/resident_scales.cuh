@@ -1,9 +1,9 @@
 // How the slabs of a resident float32 operand come to share one scale per row, without waiting for
 // each other.
 //
-// Each row has a reference scale, which suits a wide window of magnitudes. A slab within it uses the
-// reference, and any other uses its own. Its tag says which. When some slab has its own, which is
-// rare, the multipliers bring the row to the largest scale and make that the new reference.
+// Each row has a reference scale, which suits a wide window of magnitudes. A slab within it uses
+// the reference, and any other uses its own. Its tag says which. When some slab has its own, which
+// is rare, the multipliers bring the row to the largest scale and make that the new reference.
 #pragma once
 
 #include "cuda/product.cuh"
@@ -22,7 +22,9 @@ struct SlabScale {
 template <int kPlanes, class X>
 HASTE_DEVICE SlabScale choose_scale(const X* values, uint32_t reference, bool present) {
   // From 2^-8 up, float16's subnormals are precise enough, and from 2^15 on it might overflow.
-  const auto suits = [&](Scale scale) { return scale.largest - reference + 8 * kBinade < 23 * kBinade; };
+  const auto suits = [&](Scale scale) {
+    return scale.largest - reference + 8 * kBinade < 23 * kBinade;
+  };
   Scale scale;
   HASTE_UNROLL
   for (int j = 0; j < kPlanes; ++j) scale.include(values[j]);
@@ -34,31 +36,34 @@ HASTE_DEVICE SlabScale choose_scale(const X* values, uint32_t reference, bool pr
   return {factor_of(reference), kReferenceTag};
 }
 
-// Whether any slab of an operand has a scale of its own. Every step waits for this.
+// Gives each lane the union of some of an operand's tags.
 class TagReader {
  public:
   // The whole warp calls this.
   HASTE_DEVICE explicit TagReader(const Plan& plan)
-      : first_(pinned(plan.rows * kSlab * 2 + lane_index() / 2 * plan.layout.slab_bytes + lane_index() % 2 * 16)),
+      : first_(pinned(plan.rows * kSlab * 2 + lane_index() / 2 * plan.layout.slab_bytes +
+                      lane_index() % 2 * 16)),
         stride_(uniform(kWarp / 2 * plan.layout.slab_bytes)),
         end_(uniform(plan.layout.operand_bytes)) {}
 
-  HASTE_DEVICE bool any_own(uint32_t operand) const {
-    const auto read = [&](int offset) {
+  HASTE_DEVICE uint32_t read(uint32_t operand) const {
+    const auto four_at = [&](int offset) {
       const uint4 four = offset < end_ ? *shared<uint4>(operand + offset) : uint4{};
       return four.x | four.y | four.z | four.w;
     };
-    uint32_t seen = read(first_) | read(first_ + stride_);
+    uint32_t seen = four_at(first_) | four_at(first_ + stride_);
 #pragma unroll 1
     for (int more = 2 * stride_; __builtin_expect(more < end_, false); more += 2 * stride_) {
-      seen |= read(first_ + more) | read(first_ + more + stride_);
+      seen |= four_at(first_ + more) | four_at(first_ + more + stride_);
     }
-    return __any_sync(~0u, seen > kReferenceTag);
+    return seen;
   }
 
  private:
   int first_, stride_, end_;
 };
+
+HASTE_DEVICE bool has_own_scale(uint32_t tags) { return __any_sync(~0u, tags > kReferenceTag); }
 
 // All multipliers call this, with the shared addresses of the operand and of its rows' references.
 HASTE_DEVICE void unify_scales(const Plan& plan, uint32_t operand, uint32_t references) {
@@ -72,11 +77,13 @@ HASTE_DEVICE void unify_scales(const Plan& plan, uint32_t operand, uint32_t refe
   };
   uint32_t common = 0;
 #pragma unroll 1
-  for (uint32_t slab = part * at.slab_bytes; slab <= last; slab += 4 * at.slab_bytes) common = max(common, inverse_at(slab));
+  for (uint32_t slab = part * at.slab_bytes; slab <= last; slab += 4 * at.slab_bytes)
+    common = max(common, inverse_at(slab));
   for (int distance : {8, 16}) common = max(common, __shfl_xor_sync(~0u, common, distance));
   if (common == kZeroTag) common = reference;
 #pragma unroll 1
-  for (uint32_t slab = threadIdx.x / kWarp * at.slab_bytes; slab <= last && row < plan.rows; slab += kMultipliers * at.slab_bytes) {
+  for (uint32_t slab = threadIdx.x / kWarp * at.slab_bytes; slab <= last && row < plan.rows;
+       slab += kMultipliers * at.slab_bytes) {
     rescale(shared<Packet<uint32_t, 2>>(operand + slab)[row * 4 + part], inverse_at(slab), common);
   }
   const Barrier multipliers{1 + 3 * kResidentTiles, kRoleThreads};

@@ -23,23 +23,29 @@ struct ResidentTile {
   const Team& team;
   const Layout& at;
   int index;
-  uint32_t memory;  // shared
+  uint32_t memory;             // shared
   int threads, party_threads;  // of both roles, and the pointwise ones
 
   HASTE_DEVICE ResidentTile(const Team& team, int index)
-      : team(team), at(team.plan.layout), index(index),
-        memory(shared_address(shared_memory()) + index * at.tile_bytes), threads(kRoleThreads + at.tile_threads), party_threads(at.tile_threads) {}
+      : team(team),
+        at(team.plan.layout),
+        index(index),
+        memory(shared_address(shared_memory()) + index * at.tile_bytes),
+        threads(kRoleThreads + at.tile_threads),
+        party_threads(at.tile_threads) {}
 
   // Call with the whole warp.
-  HASTE_DEVICE void pin() { memory = uniform(memory), threads = uniform(threads), party_threads = uniform(party_threads); }
+  HASTE_DEVICE void pin() {
+    memory = uniform(memory), threads = uniform(threads), party_threads = uniform(party_threads);
+  }
 
   HASTE_DEVICE bool in(Family family) const { return team.plan.family == family; }
 
   HASTE_DEVICE Barrier operand_barrier() const { return {1 + index, threads}; }
-  HASTE_DEVICE Barrier product_barrier() const {
-    return {1 + kResidentTiles + index, threads};
+  HASTE_DEVICE Barrier product_barrier() const { return {1 + kResidentTiles + index, threads}; }
+  HASTE_DEVICE Barrier party_barrier() const {
+    return {1 + 2 * kResidentTiles + index, party_threads};
   }
-  HASTE_DEVICE Barrier party_barrier() const { return {1 + 2 * kResidentTiles + index, party_threads}; }
 
   // Mailboxes 0 and 1 serve exchanges in turn. The next serve one norm each.
   static constexpr int kMailboxes = 2 + kMaxNorms;
@@ -48,7 +54,9 @@ struct ResidentTile {
   // Exchanges use two halves of a grid's mail in turn. Each half ends with the norms' shares.
   HASTE_DEVICE Mail mail(int n) const {
     char* const first = static_cast<char*>(team.call.workspace);
-    return Mail(displace(first, (team.index * team.plan.tiles + index) * 2 + (n & 1), at.mail_bytes), n >> 1);
+    return Mail(
+        displace(first, (team.index * team.plan.tiles + index) * 2 + (n & 1), at.mail_bytes),
+        n >> 1);
   }
 
   // The reference scale of each row: see resident_scales.cuh.

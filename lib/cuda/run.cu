@@ -21,13 +21,17 @@ void run(const Call& call, const Plan& plan, cudaStream_t stream) {
     together.id = cudaLaunchAttributeClusterDimension;
     together.val.clusterDim = {unsigned(plan.team), 1, 1};
   }
-  const int threads = plan.family == Family::kElementwise ? kElementwiseThreads : plan.resident() ? kBlockThreads : kStreamedThreads;
+  const int threads = plan.family == Family::kElementwise ? kElementwiseThreads
+                      : plan.resident()                   ? kBlockThreads
+                                                          : kStreamedThreads;
   for (int64_t first = 0; first < plan.tasks; first += plan.teams) {
     if (plan.cooperative()) {
-      check(cudaMemsetAsync(call.workspace, 0, plan.layout.zeroed_bytes, stream), "clear the workspace");
+      check(cudaMemsetAsync(call.workspace, 0, plan.layout.zeroed_bytes, stream),
+            "clear the workspace");
     }
     const unsigned blocks = std::min<int64_t>(plan.teams, plan.tasks - first) * plan.team;
-    const cudaLaunchConfig_t launch{dim3(blocks), dim3(threads), size_t(plan.layout.shared_bytes), stream, &together, 1};
+    const cudaLaunchConfig_t launch{dim3(blocks), dim3(threads), size_t(plan.layout.shared_bytes),
+                                    stream,       &together,     1};
     const void* arguments[] = {&call, &plan, &first};
     check(cudaLaunchKernelExC(&launch, kernel, const_cast<void**>(arguments)), "launch the kernel");
   }

@@ -24,7 +24,8 @@ struct Scale {
   template <class X>
   HASTE_DEVICE void include(X x) {
     HASTE_UNROLL
-    for (int i = 0; i < X::kLanes; ++i) largest = max(largest, __float_as_uint(x.v[i]) & 255 * kBinade);
+    for (int i = 0; i < X::kLanes; ++i)
+      largest = max(largest, __float_as_uint(x.v[i]) & 255 * kBinade);
   }
 
   template <int kThreads>

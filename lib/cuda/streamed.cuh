@@ -8,30 +8,35 @@
 
 namespace haste::cuda {
 
-template <class Pass>
-__global__ __launch_bounds__(kStreamedThreads, 1) void streamed_kernel(
-    const __grid_constant__ Call call, const __grid_constant__ Plan plan, int64_t first_task) {
+template <class Pass, bool kStreams>
+__global__ __launch_bounds__(kStreamedThreads,
+                             1) void streamed_kernel(const __grid_constant__ Call call,
+                                                     const __grid_constant__ Plan plan,
+                                                     int64_t first_task) {
   using T = typename Pass::T;
-  constexpr bool kMayStream = kHasTensorKernels && sizeof(T) < 8;
-  const bool streams = kMayStream && plan.family == Family::kStreamed;
-  const Team team(call, plan, first_task);
-  if constexpr (kMayStream) {
- if (threadIdx.x == 0) Deliveries(shared_address(shared_memory()) + plan.layout.mailboxes).initialize();
-}
-  __syncthreads();
-  const int warp = warp_index();
-  if (warp < kMultipliers) {
-    if constexpr (kIsHopper) raise_registers<104>();
-    if (!streams) return multiply_plainly<T, Pass::kBackward>(team, warp);
-    if constexpr (kMayStream) StreamedMultiplier<T, Pass::kBackward>(team, warp).run();
-  } else if (warp < 2 * kMultipliers) {
-    if constexpr (kIsHopper) raise_registers<120>();
-    StreamedPointwise<Pass>(team, warp - kMultipliers).run();
-  } else {
-    if constexpr (kIsHopper) lower_registers<32>();
-    if (warp % 4 >= 2) return signal<T, Pass::kBackward>(team, warp % 2);
-    if constexpr (kMayStream) {
-      if (streams) fetch_stages<T>(team);
+  if constexpr (kHasTensorKernels || !kStreams) {
+    const Team team(call, plan, first_task);
+    if constexpr (kStreams) {
+      if (threadIdx.x == 0)
+        Deliveries(shared_address(shared_memory()) + plan.layout.mailboxes).initialize();
+      __syncthreads();
+    }
+    // On Hopper, the last four warps give most of their registers to the others.
+    const int warp = warp_index();
+    if (warp < kMultipliers) {
+      if constexpr (kIsHopper) raise_registers<104>();
+      if constexpr (kStreams) {
+        StreamedMultiplier<T, Pass::kBackward>(team, warp).run();
+      } else {
+        multiply_plainly<T, Pass::kBackward>(team, warp);
+      }
+    } else if (warp < 2 * kMultipliers) {
+      if constexpr (kIsHopper) raise_registers<120>();
+      StreamedPointwise<Pass, kStreams>(team, warp - kMultipliers).run();
+    } else {
+      if constexpr (kIsHopper) lower_registers<32>();
+      if (warp % 4 >= 2) return signal<T, Pass::kBackward>(team, warp % 2);
+      if constexpr (kStreams) fetch_stages<T>(team);
     }
   }
 }

@@ -9,7 +9,11 @@ template <class T, bool kBackward>
 class StreamedMultiplier {
  public:
   HASTE_DEVICE StreamedMultiplier(const Team& team, int warp)
-      : team_(team), at_(team.plan.layout), jobs_(team, warp), warp_(warp), ring_(team, jobs_),
+      : team_(team),
+        at_(team.plan.layout),
+        jobs_(team, warp),
+        warp_(warp),
+        ring_(team, jobs_),
         deliveries_(ring_.deliveries()) {}
 
   HASTE_DEVICE void run() {
@@ -29,7 +33,8 @@ class StreamedMultiplier {
   HASTE_DEVICE void pack() {
     const Matrix<T, kBackward> matrix(team_.call, team_.group, at_.units, 0);
     const auto corner = [&](int i) {
-      return int2{jobs_.first_output + i / at_.depth * jobs_.stride, jobs_.first_input + i % at_.depth * kChunk};
+      return int2{jobs_.first_output + i / at_.depth * jobs_.stride,
+                  jobs_.first_input + i % at_.depth * kChunk};
     };
     const Scale scale = matrix.scale(ring_.stages * kStageChunks, corner);
     inverse_ = __uint_as_float(scale.inverse());
@@ -37,11 +42,13 @@ class StreamedMultiplier {
     for (int stage = ring_.stages - 1; stage >= 0; --stage) {
       Chunk chunks[kStageChunks];
       HASTE_UNROLL
-      for (int c = 0; c < kStageChunks; ++c) chunks[c] = matrix.chunk(corner(stage * kStageChunks + c), scale);
+      for (int c = 0; c < kStageChunks; ++c)
+        chunks[c] = matrix.chunk(corner(stage * kStageChunks + c), scale);
       HASTE_UNROLL
       for (int c = 0; c < kStageChunks; ++c) {
         if (stage < ring_.slots) write_chunk(shared(ring_.weights_at(stage)), warp_, c, chunks[c]);
-        if (ring_.stages > ring_.slots) write_chunk(displace(ring_.packed, stage, kStageBytes), warp_, c, chunks[c]);
+        if (ring_.stages > ring_.slots)
+          write_chunk(displace(ring_.packed, stage, kStageBytes), warp_, c, chunks[c]);
       }
     }
     Deliveries::fence();
@@ -65,7 +72,8 @@ class StreamedMultiplier {
 #pragma unroll 4
     for (int i = threadIdx.x % 2; i < ring_.job_stages; i += 2) {
       const uint4 four = reinterpret_cast<const uint4*>(inverses)[i];
-      for (const uint32_t each : {four.x, four.y, four.z, four.w}) largest = max(largest, each), smallest = min(smallest, each - 1);
+      for (const uint32_t each : {four.x, four.y, four.z, four.w})
+        largest = max(largest, each), smallest = min(smallest, each - 1);
     }
     largest = max(largest, __shfl_xor_sync(~0u, largest, 1));
     const bool needed = multiplier_barrier().any(smallest < largest - 1);
@@ -116,10 +124,12 @@ class StreamedMultiplier {
     T* const partials = tile.partials(jobs_.split, 2 * pair) + output + lane_output();
     HASTE_UNROLL
     for (int band = 0; band < kRows / 8; ++band) {
-      const float2 rows = kScaled<T> ? shared<float2>(ring_.memory + at_.inverses)[band * 4 + pair] : float2{};
+      const float2 rows =
+          kScaled<T> ? shared<float2>(ring_.memory + at_.inverses)[band * 4 + pair] : float2{};
       HASTE_UNROLL
       for (int parity = 0; parity < 2; ++parity) {
-        sums[band].template row<T>(parity, {rows.x * inverse_, rows.y * inverse_})
+        sums[band]
+            .template row<T>(parity, {rows.x * inverse_, rows.y * inverse_})
             .store(displace(partials, at_.outputs, (band * 8 + parity) * sizeof(T)));
       }
     }

@@ -9,7 +9,7 @@
 
 namespace haste::cuda {
 
-template <class Pass>
+template <class Pass, bool kStreams>
 class StreamedPointwise {
   using T = typename Pass::T;
   using X = typename Pass::X;
@@ -21,7 +21,10 @@ class StreamedPointwise {
 
  public:
   HASTE_DEVICE StreamedPointwise(const Team& team, int warp)
-      : team_(team), call_(team.call), at_(team.plan.layout), warp_(warp),
+      : team_(team),
+        call_(team.call),
+        at_(team.plan.layout),
+        warp_(warp),
         party_{{2, kRoleThreads}, warp * kWarp + lane_index()} {}
 
   // Backward's opening and forward's last h are not multiplied, as nothing needs their products.
@@ -50,8 +53,8 @@ class StreamedPointwise {
   struct Span {
     const Tile& tile;
     int row;
-    Place place;             // this thread's
-    bool exists, live;       // whether the row is a sequence, and the thread also has units of it
+    Place place;        // this thread's
+    bool exists, live;  // whether the row is a sequence, and the thread also has units of it
     bool opens_row, first, last;  // the last two among this warp's spans of the tile
   };
 
@@ -65,15 +68,18 @@ class StreamedPointwise {
   template <class F>
   HASTE_DEVICE void for_each_span(const Tile& tile, F f) const {
     const int per_row = ceil_div(at_.units, kSpan), rows = team_.live_rows(tile.index);
-    const int own = team_.rank + (kNorms ? 0 : warp_ * team_.size), stride = kMultipliers * team_.size;
+    const int own = team_.rank + (kNorms ? 0 : warp_ * team_.size),
+              stride = kMultipliers * team_.size;
     int row = kNorms ? own : own / per_row, column = kNorms ? 0 : own % per_row;
 #pragma unroll 1
     for (bool first = true, last = false; !last; first = false) {
       const int ahead = column + (kNorms ? 1 : stride), wraps = ahead / per_row;
       const int next_row = row + wraps * (kNorms ? team_.size : 1);
-      const Place place = team_.place(tile.index, row, column * kSpan + party_.thread % kThreads * X::kLanes);
+      const Place place =
+          team_.place(tile.index, row, column * kSpan + party_.thread % kThreads * X::kLanes);
       last = next_row >= rows;
-      f(Span{tile, row, place, row < rows, row < rows && place.unit < call_.width, column == 0, first, last});
+      f(Span{tile, row, place, row < rows, row < rows && place.unit < call_.width, column == 0,
+             first, last});
       row = next_row, column = ahead - wraps * per_row;
     }
   }
@@ -88,10 +94,12 @@ class StreamedPointwise {
   // Calls f(value, address) for each of the carry's values.
   template <class F>
   HASTE_DEVICE void for_each_value(const Span& span, Carry& carry, F f) const {
-    Real* first = reinterpret_cast<Real*>(span.tile.scratch() + at_.carries) + (span.row * at_.units + span.place.unit);
+    Real* first = reinterpret_cast<Real*>(span.tile.scratch() + at_.carries) +
+                  (span.row * at_.units + span.place.unit);
     HASTE_UNROLL
     for (int j = 0; j < sizeof(Carry) / sizeof(X); ++j) {
-      f(reinterpret_cast<X*>(&carry)[j], displace(first, team_.plan.rows * at_.units, j * sizeof(Real)));
+      f(reinterpret_cast<X*>(&carry)[j],
+        displace(first, team_.plan.rows * at_.units, j * sizeof(Real)));
     }
   }
 
@@ -108,21 +116,18 @@ class StreamedPointwise {
   HASTE_DEVICE void send(const Span& span, const X* sent) const {
     const unsigned unit = span.place.unit, slab = unit / kSlab;
     char* const first = displace(span.tile.operand(), slab, at_.slab_bytes);
-    if constexpr (kHasTensorKernels && sizeof(T) < 8) {
-      if (team_.plan.family == Family::kStreamed) {
-        const uint32_t inverse = coarse_inverse(slab_scale<T, Pass::kSent>(sent));
-        HASTE_UNROLL
-        for (int j = 0; span.live && j < Pass::kSent; ++j) {
-          const X value = kScaled<T> ? sent[j] * X(inverse ? factor_of(inverse) : 0) : sent[j];
-          value.store(reinterpret_cast<HalfOf<T>*>(displace(first, at_.plane_bytes, j) + swizzled(span.row, unit % kSlab)));
-          if (kScaled<T> && unit % kSlab == 0) span.tile.scales(span.row)[slab + j * (at_.units / kSlab)] = inverse;
-        }
-        return;
-      }
-    }
+    const uint32_t inverse = kStreams ? coarse_inverse(slab_scale<T, Pass::kSent>(sent)) : 0;
     HASTE_UNROLL
     for (int j = 0; span.live && j < Pass::kSent; ++j) {
-      sent[j].store(reinterpret_cast<Real*>(displace(first, at_.plane_bytes, j)) + span.row * kSlab + unit % kSlab);
+      char* const to = displace(first, at_.plane_bytes, j);
+      if constexpr (kStreams) {
+        const X value = kScaled<T> ? sent[j] * X(inverse ? factor_of(inverse) : 0) : sent[j];
+        value.store(reinterpret_cast<HalfOf<T>*>(to + swizzled(span.row, unit % kSlab)));
+        if (kScaled<T> && unit % kSlab == 0)
+          span.tile.scales(span.row)[slab + j * (at_.units / kSlab)] = inverse;
+      } else {
+        sent[j].store(reinterpret_cast<Real*>(to) + span.row * kSlab + unit % kSlab);
+      }
     }
   }
 
@@ -141,7 +146,8 @@ class StreamedPointwise {
       for (int i = 0; i < kBatch; ++i, source = displace(source, split_bytes, 1)) {
         HASTE_UNROLL
         for (int j = 0; j < Pass::kReceived; ++j) {
-          if (i < left) parts[j][i] = *reinterpret_cast<const Raw*>(displace(source, at_.units, j * sizeof(T)));
+          if (i < left)
+            parts[j][i] = *reinterpret_cast<const Raw*>(displace(source, at_.units, j * sizeof(T)));
         }
       }
       HASTE_UNROLL
@@ -169,14 +175,17 @@ class StreamedPointwise {
 
   HASTE_DEVICE Loaded load(const Span& span, int index) const {
     const Route route(call_, span.place);
-    Loaded loaded{route.first + index * route.stride, Pass::constants(call_, span.place, span.live)};
-    if (span.live) loaded.in = load_inputs<Pass>(loaded.fixed, loaded.at), loaded.carry = load_carry(span);
+    Loaded loaded{route.first + index * route.stride,
+                  Pass::constants(call_, span.place, span.live)};
+    if (span.live)
+      loaded.in = load_inputs<Pass>(loaded.fixed, loaded.at), loaded.carry = load_carry(span);
     return loaded;
   }
 
   // Goes over the whole row that `opening` opens.
   template <int kStage>
-  HASTE_DEVICE Statistics<Real> statistics(const Span& opening, int index, int products, const Statistics<Real>* known) const {
+  HASTE_DEVICE Statistics<Real> statistics(const Span& opening, int index, int products,
+                                           const Statistics<Real>* known) const {
     typename Pass::Total total;
 #pragma unroll 1
     for (Span span = opening; span.place.unit < call_.width; span.place.unit += kSpan) {

@@ -1,8 +1,8 @@
 // How a streamed block's shared memory is kept filled.
 //
-// A block packs its part of R once, as a list of stages. Shared memory has a ring of as many as fit.
-// Products go through the list forwards and backwards in turn, so each starts with a full ring and
-// fetches only the rest. The operand comes through a small ring of its own.
+// A block packs its part of R once, as a list of stages. Shared memory has a ring of as many as
+// fit. Products go through the list forwards and backwards in turn, so each starts with a full ring
+// and fetches only the rest. The operand comes through a small ring of its own.
 #pragma once
 
 #include "cuda/deliveries.cuh"
@@ -26,13 +26,18 @@ struct Ring {
         job_stages(uniform(at.depth / kStageChunks)),
         stages(jobs.count * job_stages),
         slots(uniform(at.held / kStageChunks)),
-        packed(static_cast<char*>(team.call.workspace) + at.packed_at + blockIdx.x * at.packed_bytes) {}
+        packed(static_cast<char*>(team.call.workspace) + at.packed_at +
+               blockIdx.x * at.packed_bytes) {}
 
-  HASTE_DEVICE uint32_t weights_at(int index) const { return memory + at.weights + index * kStageBytes; }
+  HASTE_DEVICE uint32_t weights_at(int index) const {
+    return memory + at.weights + index * kStageBytes;
+  }
   HASTE_DEVICE Deliveries deliveries() const { return Deliveries(memory + at.mailboxes); }
 
   HASTE_DEVICE void advance() {
-    const auto next = [&](int i, int count) { return (i += direction) < 0 ? count - 1 : i == count ? 0 : i; };
+    const auto next = [&](int i, int count) {
+      return (i += direction) < 0 ? count - 1 : i == count ? 0 : i;
+    };
     stage += direction, part = next(part, job_stages), slot = next(slot, slots);
   }
 
@@ -50,7 +55,8 @@ HASTE_DEVICE void fetch_stages(const Team& team) {
   Ring ring(team, jobs);
   Deliveries deliveries = ring.deliveries();
   const Layout& at = ring.at;
-  const int bytes = kStageSlabs * at.slab_bytes, pending = min(ring.stages > ring.slots ? ring.slots : kStages, kStages) - 1;
+  const int bytes = kStageSlabs * at.slab_bytes,
+            pending = min(ring.stages > ring.slots ? ring.slots : kStages, kStages) - 1;
   packed_barrier().sync();
   if (threadIdx.x % kFetcherThreads >= Deliveries::kFetchers) return;
   for_each_product<T>(team, [&](const StreamedTile<T>& tile, int n) {
@@ -62,9 +68,13 @@ HASTE_DEVICE void fetch_stages(const Team& team) {
       const uint32_t operand = ring.memory + at.operand + deliveries.place() * bytes;
       deliveries.await_room(pending);
       deliveries.start(bytes + streams * kStageBytes, [&](auto copy) {
-        copy(operand, displace(tile.operand(), jobs.split * ring.job_stages + ring.part, bytes), bytes, true);
-        const bool keeps = at.kept == at.chunks() || unsigned(ring.stage - ring.slots) < at.kept / kStageChunks;
-        if (streams) copy(ring.weights_at(ring.slot), displace(ring.packed, ring.stage, kStageBytes), kStageBytes, keeps);
+        copy(operand, displace(tile.operand(), jobs.split * ring.job_stages + ring.part, bytes),
+             bytes, true);
+        const bool keeps =
+            at.kept == at.chunks() || unsigned(ring.stage - ring.slots) < at.kept / kStageChunks;
+        if (streams)
+          copy(ring.weights_at(ring.slot), displace(ring.packed, ring.stage, kStageBytes),
+               kStageBytes, keeps);
       });
     }
     ring.turn();

@@ -25,26 +25,36 @@ struct StreamedTile {
   int index;
 
   HASTE_DEVICE const Layout& at() const { return team.plan.layout; }
-  HASTE_DEVICE char* operand() const { return team.workspace(at().tiles_at, at().mail_bytes, index); }
-  HASTE_DEVICE char* scratch() const { return team.workspace(at().zeroed_bytes, at().tile_workspace, index); }
+  HASTE_DEVICE char* operand() const {
+    return team.workspace(at().tiles_at, at().mail_bytes, index);
+  }
+  HASTE_DEVICE char* scratch() const {
+    return team.workspace(at().zeroed_bytes, at().tile_workspace, index);
+  }
   HASTE_DEVICE T* partials(int split, int row) const {
-    return displace(reinterpret_cast<T*>(scratch()), split * team.plan.rows + row, at().outputs * sizeof(T));
+    return displace(reinterpret_cast<T*>(scratch()), split * team.plan.rows + row,
+                    at().outputs * sizeof(T));
   }
 
   // Of a float32 operand: the inverse scale of each slab of a row.
   HASTE_DEVICE uint32_t* scales(int row) const {
-    return displace(reinterpret_cast<uint32_t*>(operand() + at().scales), row, at().row_scale_bytes);
+    return displace(reinterpret_cast<uint32_t*>(operand() + at().scales), row,
+                    at().row_scale_bytes);
   }
 
   // Both start at zero.
   HASTE_DEVICE uint32_t* operand_counter() const {
     return reinterpret_cast<uint32_t*>(team.workspace(0, 2 * kCounterBytes, index));
   }
-  HASTE_DEVICE uint32_t* product_counter() const { return operand_counter() + kCounterBytes / sizeof(uint32_t); }
+  HASTE_DEVICE uint32_t* product_counter() const {
+    return operand_counter() + kCounterBytes / sizeof(uint32_t);
+  }
 
   // Those who have written their part of the operand or the product arrive here.
   HASTE_DEVICE Barrier operand_barrier() const { return {4 + index, kRoleThreads + kWarp}; }
-  HASTE_DEVICE Barrier product_barrier() const { return {4 + kStreamedTiles + index, kRoleThreads + kWarp}; }
+  HASTE_DEVICE Barrier product_barrier() const {
+    return {4 + kStreamedTiles + index, kRoleThreads + kWarp};
+  }
 };
 
 // The product is cut into panels and splits. A block takes one split of some panels: its jobs.
@@ -79,7 +89,8 @@ template <class T, bool kBackward>
 HASTE_DEVICE void signal(const Team& team, bool operands) {
   const auto release = [&](const StreamedTile<T>& tile, int) {
     (operands ? tile.operand_barrier() : tile.product_barrier()).sync();
-    if (lane_index() == 0) release_counter(operands ? tile.operand_counter() : tile.product_counter());
+    if (lane_index() == 0)
+      release_counter(operands ? tile.operand_counter() : tile.product_counter());
     __syncwarp();
   };
   for_each_product<T>(team, release, operands && !kBackward);

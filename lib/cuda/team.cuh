@@ -14,7 +14,11 @@ struct Team {
   int group, first_row;
 
   HASTE_DEVICE Team(const Call& call, const Plan& plan, int64_t first_task)
-      : call(call), plan(plan), size(uniform(plan.team)), index(blockIdx.x / plan.team), rank(blockIdx.x % plan.team) {
+      : call(call),
+        plan(plan),
+        size(uniform(plan.team)),
+        index(blockIdx.x / plan.team),
+        rank(blockIdx.x % plan.team) {
     const int rows = plan.tiles * plan.rows, per_group = ceil_div(call.batch, rows);
     const int task = int(first_task) + index;
     group = task / per_group, first_row = task % per_group * rows;

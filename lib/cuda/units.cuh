@@ -105,7 +105,9 @@ struct Units {
     }
   }
 
-  static HASTE_DEVICE Real ratio(Real a, Real b) { return kExact ? a / b : a * approximate_inverse(b); }
+  static HASTE_DEVICE Real ratio(Real a, Real b) {
+    return kExact ? a / b : a * approximate_inverse(b);
+  }
   static HASTE_DEVICE Real rsqrt(Real a) { return kExact ? 1 / std::sqrt(a) : rsqrtf(a); }
 
   static HASTE_DEVICE Mask first(int count) {
@@ -162,7 +164,8 @@ HASTE_DEVICE Share<Real> add_lanes(Share<Real> share) {
   HASTE_UNROLL
   for (int distance = 1; distance < kThreads; distance *= 2) {
     const auto other = [&](Real value) { return __shfl_xor_sync(~0u, value, distance); };
-    share = Pass::add(share, {other(share.count), other(share.first), other(share.second), Pass::kBackward ? other(share.third) : 0});
+    share = Pass::add(share, {other(share.count), other(share.first), other(share.second),
+                              Pass::kBackward ? other(share.third) : 0});
   }
   return share;
 }

@@ -21,7 +21,8 @@ class InputRing {
   // `offset` is in the block's shared memory. What is never fetched reads as zeros.
   HASTE_DEVICE InputRing(int offset, int warp) {
     const uint32_t slots = shared_address(shared_memory()) + offset + warp * kAhead * kSlotBytes;
-    for (int i = lane_index() * 4; i < kAhead * kSlotBytes; i += kWarp * 4) *shared<int>(slots + i) = 0;
+    for (int i = lane_index() * 4; i < kAhead * kSlotBytes; i += kWarp * 4)
+      *shared<int>(slots + i) = 0;
     __syncwarp();
     values_ = pinned(slots + lane_index() * kValueBytes);
     control_ = pinned(slots + kSlotBytes - (kWarp - lane_index()) * kNarrowControl);
@@ -29,17 +30,21 @@ class InputRing {
   }
 
   // A slot is known by its offset.
-  static HASTE_DEVICE int after(int slot) { return slot == (kAhead - 1) * kSlotBytes ? 0 : slot + kSlotBytes; }
+  static HASTE_DEVICE int after(int slot) {
+    return slot == (kAhead - 1) * kSlotBytes ? 0 : slot + kSlotBytes;
+  }
 
   // Control is fetched by whole words, so fixed.control must be rounded down to one.
   HASTE_DEVICE void fetch(const typename Pass::Constants& fixed, Position at, int slot) const {
     HASTE_UNROLL
-    for (int j = 0; j < Pass::kInputs; ++j) copy_async<kValueBytes>(value(slot, j), Pass::input(fixed, at, j));
+    for (int j = 0; j < Pass::kInputs; ++j)
+      copy_async<kValueBytes>(value(slot, j), Pass::input(fixed, at, j));
     if constexpr (kScales) copy_async<kScaleBytes>(shared(scales_ + slot), fixed.scales_at(at));
     copy_async<kNarrowControl>(shared(control_ + slot), fixed.control_at(at), fixed.control_width);
   }
 
-  HASTE_DEVICE StepInputs<Pass> read(const typename Pass::Constants& fixed, const Place& place, int slot) const {
+  HASTE_DEVICE StepInputs<Pass> read(const typename Pass::Constants& fixed, const Place& place,
+                                     int slot) const {
     StepInputs<Pass> in;
     HASTE_UNROLL
     for (int j = 0; j < Pass::kInputs; ++j) in.planes[j] = X::load(value(slot, j));
@@ -53,7 +58,9 @@ class InputRing {
   }
 
  private:
-  HASTE_DEVICE T* value(int slot, int j) const { return shared<T>(values_ + slot + j * kWarp * kValueBytes); }
+  HASTE_DEVICE T* value(int slot, int j) const {
+    return shared<T>(values_ + slot + j * kWarp * kValueBytes);
+  }
 
   uint32_t values_, scales_, control_;
 };
@@ -65,7 +72,8 @@ HASTE_DEVICE bool is_lean(const Call& call) {
 
 // A thread's constants, held in registers.
 template <class Pass, bool kLean>
-HASTE_DEVICE typename Pass::Constants thread_constants(const Call& call, const Place& place, bool live) {
+HASTE_DEVICE typename Pass::Constants thread_constants(const Call& call, const Place& place,
+                                                       bool live) {
   auto fixed = Pass::constants(call, place, live);
   const auto pin = [](auto*& pointer, uintptr_t alignment = 1) {
     const uintptr_t address = pinned(reinterpret_cast<uintptr_t>(pointer) & -alignment);
@@ -76,7 +84,8 @@ HASTE_DEVICE typename Pass::Constants thread_constants(const Call& call, const P
   if (Pass::kBackward && Pass::Cell::kSplitsGradient) pin(fixed.product_gradient);
   fixed.width = uniform(fixed.width), fixed.control_width = uniform(fixed.control_width);
   HASTE_UNROLL
-  for (int s = 0; kLean && s < Pass::Cell::kStates; ++s) fixed.has_history[s] = false, fixed.blends[s] = 0;
+  for (int s = 0; kLean && s < Pass::Cell::kStates; ++s)
+    fixed.has_history[s] = false, fixed.blends[s] = 0;
   return fixed;
 }
 
@@ -117,7 +126,9 @@ HASTE_DEVICE void walk(const Call& call, const Place& place, bool live,
     link.send(out.sent);
 
     // The last few fetches are of no use, and only stay within the buffers.
-    const auto fetch = [&] { ring.fetch(fixed, left > kAhead ? at + kAhead * route.stride : at, slot); };
+    const auto fetch = [&] {
+      ring.fetch(fixed, left > kAhead ? at + kAhead * route.stride : at, slot);
+    };
     if (live && kLean) fetch();
     if (live) Pass::store(step, carry, out);
     link.deliver();

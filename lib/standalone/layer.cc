@@ -26,17 +26,24 @@ class Run {
  public:
   Arena scratch, reserve;
 
-  Run(const Config& config, const Context& context, const Sequence& sequence, bool backward, int first, int count)
-      : scratch{context.workspace}, reserve{sequence.reserve}, config_(config), sequence_(sequence),
-        first_(first), surround_{call_, context.blas, context.stream} {
+  Run(const Config& config, const Context& context, const Sequence& sequence, bool backward,
+      int first, int count)
+      : scratch{context.workspace},
+        reserve{sequence.reserve},
+        config_(config),
+        sequence_(sequence),
+        first_(first),
+        surround_{call_, context.blas, context.stream} {
     const CellInfo cell = call_.cell = find_cell(kCellTraits[int(config.cell)].name);
-    call_.dtype = config.dtype, call_.backward = backward, call_.exact = config.exact, call_.relu = config.relu;
+    call_.dtype = config.dtype, call_.backward = backward, call_.exact = config.exact,
+    call_.relu = config.relu;
     call_.zoneout[0] = config.zoneout, call_.inner = config.batch;
     set_sizes(call_, 1, config.batch, count, config.hidden_size);
     element_ = size_of(config.dtype), real_ = size_of(real_of(config.dtype));
     rows_ = size_t(count) * config.batch, padded_ = call_.width != call_.hidden;
 
-    const size_t plane = size_t(call_.width) * element_, gates = cell.gates * plane, state = size_t(config.batch) * call_.width * real_;
+    const size_t plane = size_t(call_.width) * element_, gates = cell.gates * plane,
+                 state = size_t(config.batch) * call_.width * real_;
     call_.saved = kept(cell.saved * plane), call_.previous = kept(plane);
     call_.scales = kept(cell.norms ? kMaxNorms * real_ : 0);
     normal_ = kept(normalizes() * gates), input_scales_ = kept(normalizes() * real_);
@@ -54,33 +61,51 @@ class Run {
 
   void forward(const Parameters& parameters, State state, void* y) {
     prepare(parameters, state, y);
-    if (padded_) cuda::check(cudaMemsetAsync(call_.projected, 0, rows_ * gates(call_.projected).pitch * element_, surround_.stream), "clear xW");
-    surround_.multiply(pieces(), rows_, piece(), config_.input_size, inputs(sequence_.x), weights(parameters.kernel), gates(call_.projected), false);
-    if (normalizes()) surround_.normalize(call_.projected, parameters.gamma, normal_, input_scales_);
+    if (padded_)
+      cuda::check(
+          cudaMemsetAsync(call_.projected, 0, rows_ * gates(call_.projected).pitch * element_,
+                          surround_.stream),
+          "clear xW");
+    surround_.multiply(pieces(), rows_, piece(), config_.input_size, inputs(sequence_.x),
+                       weights(parameters.kernel), gates(call_.projected), false);
+    if (normalizes())
+      surround_.normalize(call_.projected, parameters.gamma, normal_, input_scales_);
     recur(state);
-    if (padded_) surround_.narrow(step_of(y, call_.hidden * element_), call_.output, rows_, element_);
+    if (padded_)
+      surround_.narrow(step_of(y, call_.hidden * element_), call_.output, rows_, element_);
   }
 
-  void backward(const Parameters& parameters, const void* dy, State dstate, void* dx, const Gradients& gradients) {
+  void backward(const Parameters& parameters, const void* dy, State dstate, void* dx,
+                const Gradients& gradients) {
     const VectorTable vector_gradients = vector_table(config_, call_.cell, gradients);
-    if (!sequence_.reserve || !dx) throw std::invalid_argument("backward needs dx and the forward pass's reserve");
+    if (!sequence_.reserve || !dx)
+      throw std::invalid_argument("backward needs dx and the forward pass's reserve");
     prepare(parameters, dstate, dy);
-    if (padded_) surround_.widen(call_.output, step_of(dy, call_.hidden * element_), rows_, element_);
+    if (padded_)
+      surround_.widen(call_.output, step_of(dy, call_.hidden * element_), rows_, element_);
     recur(dstate);
 
     const bool adds = first_ + call_.steps < config_.steps;
     surround_.scatter_vector_gradients(call_.vector_gradients, vector_gradients, adds);
     if (call_.cell.dense) {
-      const void* of_product = call_.cell.splits_gradient ? call_.product_gradient : call_.projected;
-      surround_.multiply(pieces(), call_.hidden, piece(), rows_, {call_.previous, call_.width, 0, true}, gates(of_product), weights(gradients.recurrent), adds);
+      const void* of_product =
+          call_.cell.splits_gradient ? call_.product_gradient : call_.projected;
+      surround_.multiply(pieces(), call_.hidden, piece(), rows_,
+                         {call_.previous, call_.width, 0, true}, gates(of_product),
+                         weights(gradients.recurrent), adds);
     }
-    if (normalizes()) surround_.normalize_gradient(call_.projected, parameters.gamma, normal_, input_scales_, gradients.gamma, adds);
-    surround_.multiply(pieces(), config_.input_size, piece(), rows_, inputs(sequence_.x, true), gates(call_.projected), weights(gradients.kernel), adds);
+    if (normalizes())
+      surround_.normalize_gradient(call_.projected, parameters.gamma, normal_, input_scales_,
+                                   gradients.gamma, adds);
+    surround_.multiply(pieces(), config_.input_size, piece(), rows_, inputs(sequence_.x, true),
+                       gates(call_.projected), weights(gradients.kernel), adds);
     for (int i = 0; i < pieces(); ++i) {
       const auto part = [&](Matrix all, bool transposed) {
-        return Matrix{static_cast<const char*>(all.values) + i * all.gate_pitch * element_, all.pitch, 0, transposed};
+        return Matrix{static_cast<const char*>(all.values) + i * all.gate_pitch * element_,
+                      all.pitch, 0, transposed};
       };
-      surround_.multiply(1, rows_, config_.input_size, piece(), part(gates(call_.projected), false), part(weights(parameters.kernel), true), inputs(dx), i > 0);
+      surround_.multiply(1, rows_, config_.input_size, piece(), part(gates(call_.projected), false),
+                         part(weights(parameters.kernel), true), inputs(dx), i > 0);
     }
   }
 
@@ -88,33 +113,51 @@ class Run {
   bool normalizes() const { return kCellTraits[int(config_.cell)].normalizes_input; }
 
   char* step_of(const void* buffer, size_t row_bytes) const {
-    return buffer ? const_cast<char*>(static_cast<const char*>(buffer)) + size_t(first_) * config_.batch * row_bytes : nullptr;
+    return buffer ? const_cast<char*>(static_cast<const char*>(buffer)) +
+                        size_t(first_) * config_.batch * row_bytes
+                  : nullptr;
   }
 
-  char* kept(size_t row_bytes) { return step_of(reserve.take(size_t(config_.steps) * config_.batch * row_bytes), row_bytes); }
+  char* kept(size_t row_bytes) {
+    return step_of(reserve.take(size_t(config_.steps) * config_.batch * row_bytes), row_bytes);
+  }
 
   // Matmuls go gate by gate if the kernels' rows are padded, and otherwise take all gates at once.
   int pieces() const { return padded_ ? call_.cell.gates : 1; }
   int64_t piece() const { return int64_t{call_.cell.gates} / pieces() * call_.hidden; }
-  Matrix gates(const void* values) const { return {values, int64_t{call_.cell.gates} * call_.width, call_.width}; }
-  Matrix weights(const void* values) const { return {values, int64_t{call_.cell.gates} * call_.hidden, call_.hidden}; }
+  Matrix gates(const void* values) const {
+    return {values, int64_t{call_.cell.gates} * call_.width, call_.width};
+  }
+  Matrix weights(const void* values) const {
+    return {values, int64_t{call_.cell.gates} * call_.hidden, call_.hidden};
+  }
   Matrix inputs(const void* values, bool transposed = false) const {
-    return {step_of(values, size_t(config_.input_size) * element_), config_.input_size, 0, transposed};
+    return {step_of(values, size_t(config_.input_size) * element_), config_.input_size, 0,
+            transposed};
   }
 
   // Points the call at the caller's buffers, or at padded copies of them.
   void prepare(const Parameters& parameters, State state, const void* output) {
     const VectorTable vectors = vector_table(config_, call_.cell, parameters);
-    const void* const needed[] = {scratch.buffer, sequence_.x, output, state.h, call_.cell.states > 1 ? state.c : state.h, parameters.recurrent};
+    const void* const needed[] = {scratch.buffer,
+                                  sequence_.x,
+                                  output,
+                                  state.h,
+                                  call_.cell.states > 1 ? state.c : state.h,
+                                  parameters.recurrent};
     for (const void* pointer : needed) {
-      if (!pointer || reinterpret_cast<uintptr_t>(pointer) % 16 || reinterpret_cast<uintptr_t>(sequence_.reserve) % 16) {
-        throw std::invalid_argument("the workspace, the reserve, x, y or dy, the state and R must be there, aligned to 16 bytes");
+      if (!pointer || reinterpret_cast<uintptr_t>(pointer) % 16 ||
+          reinterpret_cast<uintptr_t>(sequence_.reserve) % 16) {
+        throw std::invalid_argument(
+            "the workspace, the reserve, x, y or dy, the state and R must be there, aligned to 16 "
+            "bytes");
       }
     }
     surround_.gather_vectors(call_.vectors, vectors);
     if (sequence_.zoneout_mask) {
       call_.control_width = call_.width;
-      surround_.write_control(call_.control, reinterpret_cast<uint8_t*>(step_of(sequence_.zoneout_mask, call_.hidden)));
+      surround_.write_control(
+          call_.control, reinterpret_cast<uint8_t*>(step_of(sequence_.zoneout_mask, call_.hidden)));
     }
     for (int s = 0; s < call_.cell.states; ++s) {
       void* const given = s ? state.c : state.h;
@@ -122,17 +165,21 @@ class Run {
       call_.carry_in[s] = call_.carry_out[s] = padded_ ? call_.carry_out[s] : given;
     }
     if (!padded_) {
-      call_.recurrent = const_cast<void*>(parameters.recurrent), call_.output = step_of(output, call_.hidden * element_);
+      call_.recurrent = const_cast<void*>(parameters.recurrent),
+      call_.output = step_of(output, call_.hidden * element_);
     } else if (call_.cell.dense) {
       const size_t row = size_t(call_.cell.gates) * call_.width * element_;
-      cuda::check(cudaMemsetAsync(call_.recurrent, 0, call_.width * row, surround_.stream), "clear R");
-      surround_.widen(call_.recurrent, parameters.recurrent, size_t(call_.hidden) * call_.cell.gates, element_);
+      cuda::check(cudaMemsetAsync(call_.recurrent, 0, call_.width * row, surround_.stream),
+                  "clear R");
+      surround_.widen(call_.recurrent, parameters.recurrent,
+                      size_t(call_.hidden) * call_.cell.gates, element_);
     }
   }
 
   void recur(State state) const {
     cuda::run(call_, cuda::make_plan(call_, cuda::current_limits()), surround_.stream);
-    for (int s = 0; padded_ && s < call_.cell.states; ++s) surround_.narrow(s ? state.c : state.h, call_.carry_out[s], config_.batch, real_);
+    for (int s = 0; padded_ && s < call_.cell.states; ++s)
+      surround_.narrow(s ? state.c : state.h, call_.carry_out[s], config_.batch, real_);
   }
 
   const Config& config_;
@@ -156,33 +203,44 @@ Layer::Layer(const Config& config) : config_(config) {
   in_range("the number of steps", config.steps, 1, kMaxSteps);
   in_range("the batch size", config.batch, 1, kMaxSequences);
   in_range("the input size", config.input_size, 1, INT32_MAX);
-  if (!(config.zoneout >= 0 && config.zoneout <= 1)) throw std::invalid_argument("zoneout must be from 0 to 1");
+  if (!(config.zoneout >= 0 && config.zoneout <= 1))
+    throw std::invalid_argument("zoneout must be from 0 to 1");
   reserve_bytes();  // checks the other sizes
 }
 
 size_t Layer::workspace_bytes() const {
-  const auto bytes = [&](bool backward) { return Run(config_, {}, {}, backward, 0, config_.steps).scratch.used; };
+  const auto bytes = [&](bool backward) {
+    return Run(config_, {}, {}, backward, 0, config_.steps).scratch.used;
+  };
   return std::max(bytes(false), bytes(true));
 }
 
-size_t Layer::reserve_bytes() const { return Run(config_, {}, {}, false, 0, config_.steps).reserve.used; }
+size_t Layer::reserve_bytes() const {
+  return Run(config_, {}, {}, false, 0, config_.steps).reserve.used;
+}
 
-void Layer::forward(const Context& context, const Parameters& parameters, const Sequence& sequence, State state, void* y) const {
+void Layer::forward(const Context& context, const Parameters& parameters, const Sequence& sequence,
+                    State state, void* y) const {
   Run(config_, context, sequence, false, 0, config_.steps).forward(parameters, state, y);
 }
 
-void Layer::backward(const Context& context, const Parameters& parameters, const Sequence& sequence, const void* dy,
-                     State dstate, void* dx, const Gradients& gradients) const {
-  Run(config_, context, sequence, true, 0, config_.steps).backward(parameters, dy, dstate, dx, gradients);
+void Layer::backward(const Context& context, const Parameters& parameters, const Sequence& sequence,
+                     const void* dy, State dstate, void* dx, const Gradients& gradients) const {
+  Run(config_, context, sequence, true, 0, config_.steps)
+      .backward(parameters, dy, dstate, dx, gradients);
 }
 
-void Layer::forward_step(int t, const Context& context, const Parameters& parameters, const Sequence& sequence, State state, void* y) const {
-  Run(config_, context, sequence, false, in_range("t", t, 0, config_.steps - 1), 1).forward(parameters, state, y);
+void Layer::forward_step(int t, const Context& context, const Parameters& parameters,
+                         const Sequence& sequence, State state, void* y) const {
+  Run(config_, context, sequence, false, in_range("t", t, 0, config_.steps - 1), 1)
+      .forward(parameters, state, y);
 }
 
-void Layer::backward_step(int t, const Context& context, const Parameters& parameters, const Sequence& sequence,
-                          const void* dy, State dstate, void* dx, const Gradients& gradients) const {
-  Run(config_, context, sequence, true, in_range("t", t, 0, config_.steps - 1), 1).backward(parameters, dy, dstate, dx, gradients);
+void Layer::backward_step(int t, const Context& context, const Parameters& parameters,
+                          const Sequence& sequence, const void* dy, State dstate, void* dx,
+                          const Gradients& gradients) const {
+  Run(config_, context, sequence, true, in_range("t", t, 0, config_.steps - 1), 1)
+      .backward(parameters, dy, dstate, dx, gradients);
 }
 
 }  // namespace haste

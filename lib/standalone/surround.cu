@@ -13,7 +13,8 @@ __device__ int64_t global_thread() { return int64_t{blockIdx.x} * blockDim.x + t
 
 template <class Real>
 __device__ Real warp_sum(Real value) {
-  for (int distance = 1; distance < kWarp; distance *= 2) value += __shfl_xor_sync(~0u, value, distance);
+  for (int distance = 1; distance < kWarp; distance *= 2)
+    value += __shfl_xor_sync(~0u, value, distance);
   return value;
 }
 
@@ -39,7 +40,8 @@ __device__ void deposit(T& to, Real value, bool adds) {
 template <class F>
 __device__ void for_each_value(const Problem& p, F f) {
   for (int gate = 0; gate < p.cell.gates; ++gate) {
-    for (int unit = threadIdx.x % kWarp; unit < p.hidden; unit += kWarp) f(gate * p.width + unit, gate * p.hidden + unit);
+    for (int unit = threadIdx.x % kWarp; unit < p.hidden; unit += kWarp)
+      f(gate * p.width + unit, gate * p.hidden + unit);
   }
 }
 
@@ -66,12 +68,14 @@ __global__ void scatter_kernel(Problem p, const Real* per_sequence, VectorTable 
     return per_sequence[(row * p.cell.vectors + j) * p.width + unit];
   });
   for (void* part : table.parts[j]) {
-    if (part && unit < p.hidden && threadIdx.y == 0) deposit(static_cast<T*>(part)[unit], sum, adds);
+    if (part && unit < p.hidden && threadIdx.y == 0)
+      deposit(static_cast<T*>(part)[unit], sum, adds);
   }
 }
 
 template <class T, class Real = RealOf<T>>
-__global__ void normalize_kernel(Problem p, int64_t rows, T* values, const T* gamma, T* normal, Real* scales) {
+__global__ void normalize_kernel(Problem p, int64_t rows, T* values, const T* gamma, T* normal,
+                                 Real* scales) {
   const int64_t row = global_thread() / kWarp, start = row * p.cell.gates * p.width;
   if (row >= rows) return;
   const Real count = p.cell.gates * p.hidden;
@@ -90,7 +94,8 @@ __global__ void normalize_kernel(Problem p, int64_t rows, T* values, const T* ga
 }
 
 template <class T, class Real = RealOf<T>>
-__global__ void gamma_gradient_kernel(Problem p, int64_t rows, const T* gradients, const T* normal, T* dgamma, bool adds) {
+__global__ void gamma_gradient_kernel(Problem p, int64_t rows, const T* gradients, const T* normal,
+                                      T* dgamma, bool adds) {
   const int unit = global_thread(), gate = blockIdx.y;
   const Real sum = column_sum<Real>(rows, unit < p.hidden, [&](int64_t row) {
     const int64_t i = (row * p.cell.gates + gate) * p.width + unit;
@@ -100,19 +105,24 @@ __global__ void gamma_gradient_kernel(Problem p, int64_t rows, const T* gradient
 }
 
 template <class T, class Real = RealOf<T>>
-__global__ void normalize_gradient_kernel(Problem p, int64_t rows, T* gradients, const T* gamma, const T* normal, const Real* scales) {
+__global__ void normalize_gradient_kernel(Problem p, int64_t rows, T* gradients, const T* gamma,
+                                          const T* normal, const Real* scales) {
   const int64_t row = global_thread() / kWarp, start = row * p.cell.gates * p.width;
   if (row >= rows) return;
-  const auto gradient = [&](int i, int dense) { return Real(gradients[start + i]) * Real(gamma[dense]); };
+  const auto gradient = [&](int i, int dense) {
+    return Real(gradients[start + i]) * Real(gamma[dense]);
+  };
   Share<Real> share{Real(p.cell.gates * p.hidden)};
   for_each_value(p, [&](int i, int dense) {
     const Real value = Real(normal[start + i]);
-    share.first += gradient(i, dense), share.second += gradient(i, dense) * value, share.third += value;
+    share.first += gradient(i, dense), share.second += gradient(i, dense) * value,
+        share.third += value;
   });
   const auto known = RowMaths<true, cuda::Units<Real, 1, true>>::finish(
       {share.count, warp_sum(share.first), warp_sum(share.second), warp_sum(share.third)});
   for_each_value(p, [&](int i, int dense) {
-    gradients[start + i] = T((gradient(i, dense) - known.first - Real(normal[start + i]) * known.second) * scales[row]);
+    gradients[start + i] = T(
+        (gradient(i, dense) - known.first - Real(normal[start + i]) * known.second) * scales[row]);
   });
 }
 
@@ -128,35 +138,50 @@ dim3 column_blocks(const Problem& p, int planes) { return dim3(ceil_div(p.hidden
 const dim3 kColumnThreads(kWarp, kWarp);
 
 void check_blas(cublasStatus_t status) {
-  if (status != CUBLAS_STATUS_SUCCESS) throw std::runtime_error(std::string("cuBLAS failed: ") + cublasGetStatusString(status));
+  if (status != CUBLAS_STATUS_SUCCESS)
+    throw std::runtime_error(std::string("cuBLAS failed: ") + cublasGetStatusString(status));
 }
 
 }  // namespace
 
 // cuBLAS is column-major, so this asks it for the transposed product.
-void Surround::multiply(int count, int64_t m, int64_t n, int64_t k, Matrix a, Matrix b, Matrix c, bool adds) const {
+void Surround::multiply(int count, int64_t m, int64_t n, int64_t k, Matrix a, Matrix b, Matrix c,
+                        bool adds) const {
   constexpr cudaDataType kTypes[] = {CUDA_R_16BF, CUDA_R_16F, CUDA_R_32F, CUDA_R_64F};
   const cudaDataType type = kTypes[int(problem.dtype)];
-  const bool doubles = problem.dtype == DType::kFloat64, tf32 = problem.dtype == DType::kFloat32 && !problem.exact;
+  const bool doubles = problem.dtype == DType::kFloat64,
+             tf32 = problem.dtype == DType::kFloat32 && !problem.exact;
   const Rate one = 1, kept = adds;
-  const auto scalar = [&](const Rate& rate) { return doubles ? static_cast<const void*>(&rate.full) : &rate.single; };
-  const auto operation = [](Matrix matrix) { return matrix.transposed ? CUBLAS_OP_T : CUBLAS_OP_N; };
+  const auto scalar = [&](const Rate& rate) {
+    return doubles ? static_cast<const void*>(&rate.full) : &rate.single;
+  };
+  const auto operation = [](Matrix matrix) {
+    return matrix.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
+  };
   check_blas(cublasSetStream(blas, stream));
   check_blas(cublasGemmStridedBatchedEx_64(
-      blas, operation(b), operation(a), n, m, k, scalar(one), b.values, type, b.pitch, b.gate_pitch, a.values, type,
-      a.pitch, a.gate_pitch, scalar(kept), const_cast<void*>(c.values), type, c.pitch, c.gate_pitch, count,
-      doubles ? CUBLAS_COMPUTE_64F : tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT));
+      blas, operation(b), operation(a), n, m, k, scalar(one), b.values, type, b.pitch, b.gate_pitch,
+      a.values, type, a.pitch, a.gate_pitch, scalar(kept), const_cast<void*>(c.values), type,
+      c.pitch, c.gate_pitch, count,
+      doubles ? CUBLAS_COMPUTE_64F
+      : tf32  ? CUBLAS_COMPUTE_32F_FAST_TF32
+              : CUBLAS_COMPUTE_32F,
+      CUBLAS_GEMM_DEFAULT));
 }
 
 void Surround::widen(void* to, const void* from, size_t runs, int element_bytes) const {
-  const size_t narrow = size_t(problem.hidden) * element_bytes, wide = size_t(problem.width) * element_bytes;
+  const size_t narrow = size_t(problem.hidden) * element_bytes,
+               wide = size_t(problem.width) * element_bytes;
   check(cudaMemsetAsync(to, 0, runs * wide, stream), "clear a buffer");
-  check(cudaMemcpy2DAsync(to, wide, from, narrow, narrow, runs, cudaMemcpyDeviceToDevice, stream), "copy");
+  check(cudaMemcpy2DAsync(to, wide, from, narrow, narrow, runs, cudaMemcpyDeviceToDevice, stream),
+        "copy");
 }
 
 void Surround::narrow(void* to, const void* from, size_t runs, int element_bytes) const {
-  const size_t narrow = size_t(problem.hidden) * element_bytes, wide = size_t(problem.width) * element_bytes;
-  check(cudaMemcpy2DAsync(to, narrow, from, wide, narrow, runs, cudaMemcpyDeviceToDevice, stream), "copy");
+  const size_t narrow = size_t(problem.hidden) * element_bytes,
+               wide = size_t(problem.width) * element_bytes;
+  check(cudaMemcpy2DAsync(to, narrow, from, wide, narrow, runs, cudaMemcpyDeviceToDevice, stream),
+        "copy");
 }
 
 void Surround::write_control(void* control, const uint8_t* zoneout_mask) const {
@@ -173,7 +198,8 @@ void Surround::gather_vectors(void* vectors, VectorTable parameters) const {
   });
 }
 
-void Surround::scatter_vector_gradients(const void* per_sequence, VectorTable gradients, bool adds) const {
+void Surround::scatter_vector_gradients(const void* per_sequence, VectorTable gradients,
+                                        bool adds) const {
   launch_with_type(problem.dtype, [&](auto type) {
     using T = decltype(type);
     scatter_kernel<T><<<column_blocks(problem, problem.cell.vectors), kColumnThreads, 0, stream>>>(
@@ -185,21 +211,23 @@ void Surround::normalize(void* projected, const void* gamma, void* normal, void*
   launch_with_type(problem.dtype, [&](auto type) {
     using T = decltype(type);
     normalize_kernel<T><<<blocks_for(rows_of(problem) * kWarp), kThreads, 0, stream>>>(
-        problem, rows_of(problem), static_cast<T*>(projected), static_cast<const T*>(gamma), static_cast<T*>(normal),
-        static_cast<RealOf<T>*>(scales));
+        problem, rows_of(problem), static_cast<T*>(projected), static_cast<const T*>(gamma),
+        static_cast<T*>(normal), static_cast<RealOf<T>*>(scales));
   });
 }
 
-void Surround::normalize_gradient(void* dprojected, const void* gamma, const void* normal, const void* scales,
-                                  void* dgamma, bool adds) const {
+void Surround::normalize_gradient(void* dprojected, const void* gamma, const void* normal,
+                                  const void* scales, void* dgamma, bool adds) const {
   launch_with_type(problem.dtype, [&](auto type) {
     using T = decltype(type);
     T* const gradients = static_cast<T*>(dprojected);
     const T* const values = static_cast<const T*>(normal);
-    gamma_gradient_kernel<T><<<column_blocks(problem, problem.cell.gates), kColumnThreads, 0, stream>>>(
-        problem, rows_of(problem), gradients, values, static_cast<T*>(dgamma), adds);
+    gamma_gradient_kernel<T>
+        <<<column_blocks(problem, problem.cell.gates), kColumnThreads, 0, stream>>>(
+            problem, rows_of(problem), gradients, values, static_cast<T*>(dgamma), adds);
     normalize_gradient_kernel<T><<<blocks_for(rows_of(problem) * kWarp), kThreads, 0, stream>>>(
-        problem, rows_of(problem), gradients, static_cast<const T*>(gamma), values, static_cast<const RealOf<T>*>(scales));
+        problem, rows_of(problem), gradients, static_cast<const T*>(gamma), values,
+        static_cast<const RealOf<T>*>(scales));
   });
 }
 

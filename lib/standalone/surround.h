@@ -28,7 +28,8 @@ struct Surround {
   cudaStream_t stream;
 
   // For each of `count` gates, c [m, n] = a [m, k] * b [k, n], plus c if it `adds`.
-  void multiply(int count, int64_t m, int64_t n, int64_t k, Matrix a, Matrix b, Matrix c, bool adds) const;
+  void multiply(int count, int64_t m, int64_t n, int64_t k, Matrix a, Matrix b, Matrix c,
+                bool adds) const;
 
   // Copies `runs` runs of units between lengths H and W. Widening pads with zeros.
   void widen(void* to, const void* from, size_t runs, int element_bytes) const;
@@ -40,8 +41,8 @@ struct Surround {
 
   // gamma * LN(xW) in place. The normalised values and their real scales are kept, unless null.
   void normalize(void* projected, const void* gamma, void* normal, void* scales) const;
-  void normalize_gradient(void* dprojected, const void* gamma, const void* normal, const void* scales,
-                          void* dgamma, bool adds) const;
+  void normalize_gradient(void* dprojected, const void* gamma, const void* normal,
+                          const void* scales, void* dgamma, bool adds) const;
 };
 
 }  // namespace haste::standalone

@@ -10,7 +10,8 @@ ffi::Error run_on_cuda(cudaStream_t stream, ffi::RemainingArgs operands, ffi::Re
   return guarded([&] {
     const Call call = decode(operands, results, attributes);
     const auto limits = attribute<std::string_view>(attributes, "limits");
-    cuda::run(call, cuda::make_plan(call, cuda::restrict_limits(cuda::current_limits(), limits)), stream);
+    cuda::run(call, cuda::make_plan(call, cuda::restrict_limits(cuda::current_limits(), limits)),
+              stream);
   });
 }
 

@@ -17,7 +17,8 @@ void for_each_vector(DType dtype, const std::vector<char>& bytes, F f) {
     using T = decltype(type);
     using X = simd::Simd<RealOf<T>>;
     T* elements = reinterpret_cast<T*>(const_cast<char*>(bytes.data()));
-    for (size_t i = 0; i + X::kLanes <= bytes.size() / sizeof(T); i += X::kLanes) f(X(0), i, elements + i);
+    for (size_t i = 0; i + X::kLanes <= bytes.size() / sizeof(T); i += X::kLanes)
+      f(X(0), i, elements + i);
   });
 }
 
@@ -36,7 +37,8 @@ std::vector<double> Array::values() const {
   return all;
 }
 
-Fixture::Fixture(const Problem& p, const Options& options, Random& random) : problem(p), magnitude(options.magnitude) {
+Fixture::Fixture(const Problem& p, const Options& options, Random& random)
+    : problem(p), magnitude(options.magnitude) {
   const size_t width = p.width, hidden = p.hidden, sequences = p.sequences();
   const size_t positions = sequences * p.steps, gates = p.cell.gates;
   const DType real = real_of(p.dtype);
@@ -59,14 +61,18 @@ Fixture::Fixture(const Problem& p, const Options& options, Random& random) : pro
   ADD(output, p.dtype, positions * width, !p.backward, magnitude);
   ADD(vectors, real, p.groups * p.cell.vectors * width, false, 0.9);
   if (p.cell.dense) {
-    auto& bytes = ADD(recurrent, p.dtype, p.groups * width * gates * width, false, 2 / std::sqrt(hidden)).bytes;
+    auto& bytes =
+        ADD(recurrent, p.dtype, p.groups * width * gates * width, false, 2 / std::sqrt(hidden))
+            .bytes;
     // Parts of R differ in magnitude, as a kernel may scale each on its own.
     for_each_vector(p.dtype, bytes, [&](auto x, size_t first, auto* at) {
-      const int halvings = (first % (gates * width) / 32 + 1) % 2 + (first / (gates * width) / 32 + 1) % 2;
+      const int halvings =
+          (first % (gates * width) / 32 + 1) % 2 + (first / (gates * width) / 32 + 1) % 2;
       (x.load(at) * decltype(x)(std::exp2(-halvings))).store(at);
     });
     const size_t row = gates * width * size_of(p.dtype);
-    for (int g = 0; g < p.groups; ++g) std::fill_n(bytes.data() + (g * width + hidden) * row, (width - hidden) * row, 0);
+    for (int g = 0; g < p.groups; ++g)
+      std::fill_n(bytes.data() + (g * width + hidden) * row, (width - hidden) * row, 0);
   }
   for (int s = 0; s < p.cell.states; ++s) {
     const auto add_state = [&](std::string name, size_t member, size_t count, bool output) {
@@ -103,7 +109,8 @@ Fixture::Fixture(const Problem& p, const Options& options, Random& random) : pro
 }
 
 void Fixture::follow(const Fixture& forward) {
-  for (const char* name : {"vectors", "recurrent", "reverse", "control", "saved", "previous", "scales"}) {
+  for (const char* name :
+       {"vectors", "recurrent", "reverse", "control", "saved", "previous", "scales"}) {
     if (arrays.count(name)) arrays.at(name).bytes = forward.arrays.at(name).bytes;
   }
 }
@@ -114,7 +121,8 @@ Call Fixture::call() {
   return call;
 }
 
-Problem make_problem(const std::string& cell, DType dtype, int groups, int batch, int steps, int hidden) {
+Problem make_problem(const std::string& cell, DType dtype, int groups, int batch, int steps,
+                     int hidden) {
   Problem problem{};
   problem.cell = find_cell(cell), problem.dtype = dtype, problem.inner = std::max(batch, 1);
   set_sizes(problem, groups, batch, steps, hidden);
@@ -122,7 +130,8 @@ Problem make_problem(const std::string& cell, DType dtype, int groups, int batch
 }
 
 std::string summary(const Problem& p) {
-  std::string text = std::string(p.cell.name) + " " + kDTypeNames[int(p.dtype)] + (p.backward ? " backward" : " forward");
+  std::string text = std::string(p.cell.name) + " " + kDTypeNames[int(p.dtype)] +
+                     (p.backward ? " backward" : " forward");
   for (int size : {p.groups, p.batch, p.steps, p.hidden}) text += " " + std::to_string(size);
   return text;
 }

@@ -43,7 +43,8 @@ struct Fixture {
   Call call();
 };
 
-Problem make_problem(const std::string& cell, DType dtype, int groups, int batch, int steps, int hidden);
+Problem make_problem(const std::string& cell, DType dtype, int groups, int batch, int steps,
+                     int hidden);
 std::string summary(const Problem& problem);
 
 }  // namespace haste::testing

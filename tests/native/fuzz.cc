@@ -48,7 +48,8 @@ void run_on_cpu(Fixture& fixture, const std::string& instruction_set, int thread
   std::vector<char> workspace(call.workspace_bytes = cpu::workspace_bytes(call), -1);
   call.workspace = workspace.data();
   std::vector<std::thread> helpers;
-  cpu::run(call, {threads, [&](std::function<void()> task) { helpers.emplace_back(task); }}, instruction_set);
+  cpu::run(call, {threads, [&](std::function<void()> task) { helpers.emplace_back(task); }},
+           instruction_set);
   for (std::thread& helper : helpers) helper.join();
 }
 
@@ -62,17 +63,20 @@ std::string compare(const Fixture& actual, const Fixture& expected, bool tensor_
     if (!array.output || name == "saved") continue;
     const auto got = array.values(), wanted = expected.arrays.at(name).values();
     double error = 0, size = 0;
-    for (size_t i = 0; i < got.size(); ++i) error += std::pow(got[i] - wanted[i], 2), size += wanted[i] * wanted[i];
+    for (size_t i = 0; i < got.size(); ++i)
+      error += std::pow(got[i] - wanted[i], 2), size += wanted[i] * wanted[i];
     // Sums of a few values can cancel, so sizes below that of one ordinary value do not count.
     const double relative = std::sqrt(error / std::max(size, actual.magnitude * actual.magnitude));
-    if (!(relative <= 4 * units[int(problem.dtype)])) faults += " " + name + "=" + std::to_string(relative / units[int(problem.dtype)]);
+    if (!(relative <= 4 * units[int(problem.dtype)]))
+      faults += " " + name + "=" + std::to_string(relative / units[int(problem.dtype)]);
   }
   return faults;
 }
 
 bool same_bits(const Fixture& a, const Fixture& b) {
-  return std::all_of(a.arrays.begin(), a.arrays.end(),
-                     [&](const auto& entry) { return entry.second.bytes == b.arrays.at(entry.first).bytes; });
+  return std::all_of(a.arrays.begin(), a.arrays.end(), [&](const auto& entry) {
+    return entry.second.bytes == b.arrays.at(entry.first).bytes;
+  });
 }
 
 // A target runs a fixture in place and returns its faults, or says that it cannot take the problem.
@@ -86,7 +90,8 @@ struct CpuTarget {
     Fixture threaded = fixture;
     run_on_cpu(fixture, set, 1);
     run_on_cpu(threaded, set, 2 + random() % 4);
-    return compare(fixture, expected, false) + (same_bits(fixture, threaded) ? "" : " depends on threads");
+    return compare(fixture, expected, false) +
+           (same_bits(fixture, threaded) ? "" : " depends on threads");
   }
 };
 
@@ -95,8 +100,11 @@ struct CudaTarget {
   std::string family;
 
   std::vector<cuda::Plan> plans(const Problem& problem, const std::string& more = "") const {
-    auto all = cuda::candidate_plans(problem, restrict_limits(cuda::current_limits(), "family=" + family + more));
-    const auto other = [&](const cuda::Plan& plan) { return cuda::kFamilyNames[int(plan.family)] != family; };
+    auto all = cuda::candidate_plans(
+        problem, restrict_limits(cuda::current_limits(), "family=" + family + more));
+    const auto other = [&](const cuda::Plan& plan) {
+      return cuda::kFamilyNames[int(plan.family)] != family;
+    };
     all.erase(std::remove_if(all.begin(), all.end(), other), all.end());
     return all;
   }
@@ -108,7 +116,8 @@ struct CudaTarget {
   }
 
   std::string check(Fixture& fixture, const Fixture& expected, Random& random) const {
-    auto choices = plans(fixture.problem, random() % 3 ? "" : ",multiprocessors=7,shared_bytes=101376");
+    auto choices =
+        plans(fixture.problem, random() % 3 ? "" : ",multiprocessors=7,shared_bytes=101376");
     if (choices.empty()) choices = plans(fixture.problem);
     const cuda::Plan plan = choices[random() % choices.size()];
     cuda::for_each_field(plan, [](const char* name, auto value) {
@@ -121,7 +130,8 @@ struct CudaTarget {
     for (auto& stream : streams) cuda::check(cudaStreamCreate(&stream), "create a stream");
     cuda::run(first.call, plan, streams[0]);
     first.fetch_outputs();
-    std::string faults = compare(fixture, expected, plan.family != cuda::Family::kPlain && fixture.problem.cell.dense);
+    std::string faults = compare(fixture, expected,
+                                 plan.family != cuda::Family::kPlain && fixture.problem.cell.dense);
     for (int i = 0; i < settings["reruns"] && faults.empty(); ++i) {
       cuda::run(first.call, plan, streams[0]), cuda::run(second.call, plan, streams[1]);
       second.fetch_outputs();
@@ -150,7 +160,8 @@ int fuzz(const Target& target, int problems) {
       failures += !faults.empty();
     };
     const bool ranges = size_of(problem.dtype) > 2 && random() % 2;
-    if (ranges && problem.relu && problem.cell.gates == 1) options.magnitude = std::exp2(random() % 40);
+    if (ranges && problem.relu && problem.cell.gates == 1)
+      options.magnitude = std::exp2(random() % 40);
     Fixture forward(problem, options, random);
     check(forward);
     if (options.saves) {

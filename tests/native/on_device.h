@@ -15,7 +15,8 @@ class OnDevice {
   OnDevice(Fixture& fixture, bool poison) : call(fixture.call()), fixture_(fixture) {
     for (const auto& [name, array] : fixture.arrays) {
       array.pointer(call) = allocate(array.bytes.size());
-      if (poison || !array.output) copy(array.pointer(call), array.bytes.data(), array.bytes.size());
+      if (poison || !array.output)
+        copy(array.pointer(call), array.bytes.data(), array.bytes.size());
     }
     call.workspace = allocate(call.workspace_bytes = cuda::workspace_bytes(call));
     if (poison) cuda::check(cudaMemset(call.workspace, -1, call.workspace_bytes), "fill");

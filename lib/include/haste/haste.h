@@ -31,7 +31,7 @@ struct Config {
   int steps, batch, input_size, hidden_size;  // T, N, C, H
   bool exact = false;                         // true float32, rather than TF32's accuracy
   bool relu = false;                          // rather than tanh, for the simple RNN and IndRNNs
-  double zoneout = 0;                         // in evaluation: h = zoneout * old + (1 - zoneout) * new
+  double zoneout = 0;  // in evaluation: h = zoneout * old + (1 - zoneout) * new
 };
 
 // A cell's parameters, or their gradients. Those that it lacks are null.
