@@ -3,7 +3,7 @@ project(haste VERSION 0.1.0 LANGUAGES CXX)
 
 set(HASTE_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO if there is a compiler")
 set(HASTE_CUDA_ARCHITECTURES "75-real;80-real;90a-real;90-virtual" CACHE STRING "GPUs to build for")
-option(HASTE_PYTHON "Build the Python extension" ${SKBUILD})
+option(HASTE_PYTHON "Build the Python extension" OFF)
 option(HASTE_LIBRARY "Build the C++ library, which needs cuBLAS" OFF)
 option(HASTE_TOOLS "Build the programs that test and time the kernels without XLA" OFF)
 

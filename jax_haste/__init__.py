@@ -7,6 +7,11 @@
 ((2, 5, 8), (2, 8))
 """
 
+import pkgutil
+
+# Inside a checkout, this source folder hides the installed one, which has the compiled module.
+__path__ = pkgutil.extend_path(__path__, __name__)
+
 from jax_haste import _cells, convert
 from jax_haste._carry import LSTMCarry
 from jax_haste._function import RecurrentFunction

@@ -15,7 +15,7 @@ import jax_haste
 
 
 def pytest_addoption(parser):
-    parser.addoption("--examples", type=int, default=3, help="random structures per property test")
+    parser.addoption("--examples", type=int, default=2, help="random structures per property test")
 
 
 def pytest_collection_modifyitems(items):

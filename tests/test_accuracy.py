@@ -10,7 +10,10 @@ from jax_haste import _backend, _native
 EVERY_STEP_OPTION = ("seq_lengths", "mask", "resets", "zoneout_mask")
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    ("dtype", "implementation"),
+    [*((d, "native") for d in DTYPES), ("bfloat16", "xla"), ("float32", "xla")],
+)
 def test_every_step_option(cell, dtype, implementation):
     sizes = {"T": 9, "N": 5, "H": 20}
     rule = AccuracyRule(

@@ -166,7 +166,7 @@ Plan make_plan(const Problem& problem, const Limits& limits) {
   return plans.emplace(key, fastest_plan(problem, limits)).first->second;
 }
 
-std::string describe(const Problem& problem, const Plan& plan) {
+std::string describe(const Plan& plan) {
   const auto text = [](int64_t number) { return std::to_string(number); };
   const std::string name = std::string(kFamilyNames[int(plan.family)]) + " kernel";
   if (plan.family == Family::kElementwise) return name + ", as the cell has no recurrent matrix";

@@ -137,6 +137,6 @@ double estimate_microseconds(const Problem& problem, const Plan& plan, int concu
 std::vector<Plan> candidate_plans(const Problem& problem, const Limits& limits);
 Plan make_plan(const Problem& problem, const Limits& limits);
 
-std::string describe(const Problem& problem, const Plan& plan);
+std::string describe(const Plan& plan);
 
 }  // namespace haste::cuda

@@ -82,7 +82,7 @@ void bind_cuda(nb::module_& m) {
   m.def("check_cuda", [](int device) { cuda::device_limits(device); });
   m.def("explain_cuda", [](const Problem& problem, int device, std::string_view limits) {
     const cuda::Limits allowed = cuda::restrict_limits(cuda::device_limits(device), limits);
-    return cuda::describe(problem, cuda::make_plan(problem, allowed));
+    return cuda::describe(cuda::make_plan(problem, allowed));
   });
 #else
   m.attr("CUDA_ARCHITECTURES") = "";
