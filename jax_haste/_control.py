@@ -37,10 +37,26 @@ class Steps(NamedTuple):
     zoneout_mask: Array | None
 
 
+def _bernoulli(key: Array, stream: int, rate: float, shape: tuple[int, ...]) -> Array:
+    """True with probability `rate`.
+
+    JAX's generator would cost as much per element as the layer does. So it draws a word for each
+    row and for each column, and MurmurHash3's finaliser mixes the two.
+    """
+    keys = jax.random.split(jax.random.fold_in(key, stream))
+    rows = jax.random.bits(keys[0], (*shape[:-1], 1), jnp.uint32)
+    columns = jax.random.bits(keys[1], (1,) * (len(shape) - 1) + shape[-1:], jnp.uint32)
+    rows, columns = jax.lax.optimization_barrier((rows, columns))  # or XLA may redraw per element
+    bits = rows ^ columns
+    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
+        bits = (bits ^ bits >> shift) * jnp.uint32(factor)
+    return bits >> 1 < jnp.uint32(round(rate * 2**31))
+
+
 def drop(values: Array, rate: float, key: Array) -> Array:
     """Dropout, which on the recurrent kernel is DropConnect."""
-    kept = jax.random.bernoulli(jax.random.fold_in(key, 0), 1 - rate, values.shape)
-    return jnp.where(kept, values * (1 / (1 - rate) if rate < 1 else 0), 0)
+    dropped = _bernoulli(key, 0, rate, values.shape)
+    return jnp.where(dropped, 0, values * (1 / (1 - rate) if rate < 1 else 0))
 
 
 def _bit(condition: Array, bit: int) -> Array:
@@ -77,7 +93,7 @@ def control_bytes(
     for bit, rate in zip(KEEP_BITS, (rates.zoneout, rates.cell_zoneout), strict=True):
         if rate > 0:
             assert key is not None
-            keeps.append(_bit(jax.random.bernoulli(jax.random.fold_in(key, bit), rate, shape), bit))
+            keeps.append(_bit(_bernoulli(key, bit, rate, shape), bit))
     if keeps:
         padding = [(0, 0)] * (len(shape) - 1) + [(0, -shape[-1] % _native.WIDTH_MULTIPLE)]
         return sum(bits, jnp.pad(sum(keeps[1:], keeps[0]), padding))

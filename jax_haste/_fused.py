@@ -76,10 +76,26 @@ def _forward_rule(settings: Settings, primals: Any) -> tuple[Outputs, Any]:
     return outputs, (inputs, residuals)
 
 
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _matmul(rows: Array, weights: Array, precision: Any) -> Array:
+    return jnp.matmul(rows, weights, precision=precision)
+
+
+def _matmul_gradients(precision: Any, kept: tuple[Array, Array], of_product: Array) -> Any:
+    """JAX's own rule has XLA transpose `of_product` on a CPU. This one, the narrower rows."""
+    rows, weights = kept
+    back = functools.partial(jnp.einsum, "...g,cg->...c", of_product, precision=precision)
+    of_rows, pullback = jax.vjp(back, weights)
+    return of_rows, *pullback(rows)
+
+
+_matmul.defvjp(lambda *inputs: (_matmul.fun(*inputs), inputs[:2]), _matmul_gradients)
+
+
 def _backward_rule(settings: Settings, kept: tuple[Inputs, Buffers], cotangents: Any) -> Any:
     (inputs, residuals), width = kept, width_of(settings)
     weights, pullback = jax.vjp(
-        lambda params, x: operands(settings, params, x, width), inputs.params, inputs.x
+        lambda params, x: operands(settings, params, x, width, _matmul), inputs.params, inputs.x
     )
     previous = residuals["previous"]
     unused_y = isinstance(cotangents.y, SymbolicZero)
@@ -98,11 +114,13 @@ def _backward_rule(settings: Settings, kept: tuple[Inputs, Buffers], cotangents:
 
     of_recurrent = None
     if weights.recurrent is not None:
-        product = functools.partial(jnp.matmul, previous, precision=settings.precision)
         of_product = results.get("product_gradient", results["projected"])
-        # Without the barrier XLA merges this matmul with W's, and transposes all their operands.
-        of_product = jax.lax.optimization_barrier(of_product)
-        (of_recurrent,) = jax.vjp(product, weights.recurrent)[1](of_product)
+        # On a GPU, XLA would merge this matmul with W's, and transpose all their operands.
+        of_product = jax.lax.platform_dependent(
+            of_product, cpu=lambda same: same, default=jax.lax.optimization_barrier
+        )
+        factors = (previous, weights.recurrent)
+        _, of_recurrent = _matmul_gradients(settings.precision, factors, of_product)
     per_sequence = results["vector_gradients"]
     of_vectors = jnp.split(per_sequence.sum(range(per_sequence.ndim - 1)), len(weights.vectors))
     of_params, of_x = pullback(Operands(results["projected"], of_recurrent, of_vectors))

@@ -1,5 +1,6 @@
 """A layer's settings and inputs, and the work that all implementations do before the first step."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -62,7 +63,13 @@ def resize_gates(values: Array, old: int, new: int) -> Array:
     return padded.reshape(*leading, size // old * new)
 
 
-def operands(settings: Settings, params: Params, x: Array, width: int) -> Operands:
+def operands(
+    settings: Settings,
+    params: Params,
+    x: Array,
+    width: int,
+    matmul: Callable[..., Array] = jnp.matmul,
+) -> Operands:
     cell, hidden, real = settings.cell, settings.hidden, real_of(x.dtype)
 
     def widen(values: Array) -> Array:
@@ -71,9 +78,9 @@ def operands(settings: Settings, params: Params, x: Array, width: int) -> Operan
     absent = jnp.zeros_like(params["kernel"], real, shape=params["kernel"].shape[-1:])
     reals = {p.name: params.get(p.name, absent).astype(real) for p in cell.parameters}
     if cell.input_gain is None:
-        projected = jnp.matmul(x, widen(params["kernel"]), precision=settings.precision)
+        projected = matmul(x, widen(params["kernel"]), precision=settings.precision)
     else:
-        product = jnp.matmul(x, params["kernel"], precision=settings.precision)
+        product = matmul(x, params["kernel"], precision=settings.precision)
         gain = jnp.broadcast_to(cell.input_gain(reals), (1,) * (x.ndim - 1) + absent.shape)
         projected = widen((gain * layer_norm(product.astype(real))).astype(x.dtype))
     recurrent = params.get("recurrent_kernel")

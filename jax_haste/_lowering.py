@@ -88,6 +88,16 @@ def _partitioning(
     }
 
 
+def _in_memory_order(value: Any, layout: list[int], is_result: bool) -> Any:
+    """Permutes the elements as a layout would, or back, and keeps the shape."""
+    order, tensor = layout[::-1], value.type
+    permuted = ir.RankedTensorType.get([tensor.shape[i] for i in order], tensor.element_type)
+    if is_result:
+        inverse = mlir.dense_int_array(np.argsort(order))
+        return stablehlo.transpose(stablehlo.reshape(permuted, value), inverse)
+    return stablehlo.reshape(tensor, stablehlo.transpose(value, mlir.dense_int_array(order)))
+
+
 def _custom_call(platform: str, ctx: Any, values: dict[str, Any], call: Pass) -> Sequence[Any]:
     settings = call.settings
     operands = {n: a for n, a in zip(values, ctx.avals_in, strict=True) if n not in FORWARD_INPUTS}
@@ -108,13 +118,19 @@ def _custom_call(platform: str, ctx: Any, values: dict[str, Any], call: Pass) ->
     results = dict(zip(call.results(), ctx.avals_out, strict=True))
     results["workspace"] = jax.core.ShapedArray(workspace, np.dtype("uint8"))
 
-    def layouts(avals: dict[str, Any]) -> list[Any]:
-        return [batch.layout(name, aval.ndim, settings.time_major) for name, aval in avals.items()]
-
+    layouts = {
+        name: batch.layout(name, aval.ndim, settings.time_major)
+        for name, aval in (operands | results).items()
+    }
+    # XLA's CPU compiler meets a layout with copies, but cancels transposes. Only a whole array can
+    # be permuted in place of one.
+    permutes = platform == "cpu" and static and devices == 1
+    if permutes:
+        values = {name: _in_memory_order(values[name], layouts[name], False) for name in operands}
     rule = jax.ffi.ffi_lowering(
         _backend.TARGET,
-        operand_layouts=layouts(operands),
-        result_layouts=layouts(results),
+        operand_layouts=None if permutes else [layouts[name] for name in operands],
+        result_layouts=None if permutes else [layouts[name] for name in results],
         extra_attributes=_partitioning(batch, operands, results) if devices > 1 else {},
     )
     outputs: Any = rule(
@@ -132,7 +148,10 @@ def _custom_call(platform: str, ctx: Any, values: dict[str, Any], call: Pass) ->
         cell_zoneout=np.float64(settings.blends[1]),
         limits=settings.limits,
     )
-    return outputs[:-1]
+    return [
+        _in_memory_order(value, layouts[name], True) if permutes else value
+        for name, value in zip(call.results(), outputs[:-1], strict=True)
+    ]
 
 
 def lower(platform: str, ctx: Any, *values: Any, call: Pass, names: tuple[str, ...]) -> Any:

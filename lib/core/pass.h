@@ -51,7 +51,8 @@ struct PassBase : RowMaths<kBackward_, X_> {
   static constexpr int kReceived = kBackward ? 1 : Cell::kGates;
 
   // One control byte per lane.
-  using Flags = std::conditional_t<(X::kLanes > 4), uint64_t, uint32_t>;
+  using Flags = std::conditional_t<(X::kLanes > 8), __uint128_t,
+                                   std::conditional_t<(X::kLanes > 4), uint64_t, uint32_t>>;
   static constexpr Flags kEveryLane = Flags(-1) / 0xff;
 
   // What stays the same over a sequence. A back end may replace options with constants.

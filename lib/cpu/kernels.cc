@@ -8,8 +8,6 @@ namespace {
 
 // Packed R is [panel][depth][kPanel]: a panel's columns are two registers wide.
 template <class Real>
-constexpr int kRegisterLanes = kRegisterBytes / sizeof(Real);
-template <class Real>
 constexpr int kPanel = 2 * kRegisterLanes<Real>;
 
 constexpr int kTileRows = kRegisters == 32 ? 12 : 6;

@@ -1,5 +1,7 @@
 #include "cpu/run.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 
 #include "core/check.h"
@@ -55,6 +57,25 @@ int useful_threads(const Problem& problem) {
   return int(std::clamp(std::min(work / kWorkPerThread, parts), 1.0, double{kMaxThreads}));
 }
 
+// XLA maps large results afresh for each call, and faulting in small pages takes as long as a pass.
+// This is only advice, so its failure does not matter.
+void ask_for_huge_pages([[maybe_unused]] const Call& call) {
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t kHugePage = 1 << 21;
+  const size_t plane = call.sequences() * call.steps * call.width * size_of(call.dtype);
+  const auto advise = [&](void* buffer, int planes) {
+    const auto start = reinterpret_cast<uintptr_t>(buffer), first = round_up(start, kHugePage);
+    const uintptr_t end = (start + planes * plane) / kHugePage * kHugePage;
+    if (buffer && first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
+  };
+  if (call.backward) {
+    advise(call.projected, call.cell.gates), advise(call.product_gradient, call.cell.gates);
+  } else {
+    advise(call.output, 1), advise(call.previous, 1), advise(call.saved, call.cell.saved);
+  }
+#endif
+}
+
 }  // namespace
 
 std::vector<std::string> instruction_sets() {
@@ -74,6 +95,7 @@ void run(const Call& call, const Pool& pool, std::string_view instruction_set) {
   const Build& build = find_build(instruction_set);
   if (call.sequences() == 0) return;
   expect_workspace(call, workspace_bytes(call));
+  ask_for_huge_pages(call);
   Crew crew(pool, useful_threads(call));
   build.run(call, crew);
 }

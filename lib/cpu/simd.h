@@ -49,10 +49,17 @@ HASTE_INLINE void with_type(DType dtype, F&& f) {
   with_dtype<BFloat16, Float16>(dtype, f);
 }
 
-template <class Real_>
+template <class Real>
+constexpr int kRegisterLanes = kRegisterBytes / sizeof(Real);
+
+// As many lanes as fill a register, and divide every width.
+template <class Real>
+constexpr int kNarrowLanes = smaller(kRegisterLanes<Real>, kWidthMultiple);
+
+template <class Real_, int kLanes_ = kNarrowLanes<Real_>>
 struct Simd {
   using Real = Real_;
-  static constexpr int kLanes = smaller<int>(kRegisterBytes / sizeof(Real), kWidthMultiple);
+  static constexpr int kLanes = kLanes_;
   using Integer = std::conditional_t<sizeof(Real) == 4, int32_t, int64_t>;
   using Values = Vector<Real, kLanes>;
   using Mask = Vector<Integer, kLanes>;
@@ -73,9 +80,13 @@ struct Simd {
   friend HASTE_INLINE Simd select(Mask mask, Simd a, Simd b) { return mask < 0 ? a.v : b.v; }
 
   friend HASTE_INLINE Real sum(Simd x) {
-    Real total = x.v[0];
-    for (int i = 1; i < kLanes; ++i) total += x.v[i];
-    return total;
+    if constexpr (kLanes == 2) {
+      return x.v[0] + x.v[1];
+    } else {
+      using Half = Simd<Real, kLanes / 2>;
+      const auto* lanes = reinterpret_cast<const Real*>(&x.v);
+      return sum(Half::load(lanes) + Half::load(lanes + Half::kLanes));
+    }
   }
 
   friend HASTE_INLINE Simd sigmoid(Simd x) { return 1 / (expm1(-x.v) + 2); }
@@ -88,16 +99,17 @@ struct Simd {
   static HASTE_INLINE Real ratio(Real a, Real b) { return a / b; }
   static HASTE_INLINE Real rsqrt(Real a) { return 1 / std::sqrt(a); }
 
-  static HASTE_INLINE Mask first(int count) {
-    constexpr Integer kIndices[kWidthMultiple] = {0, 1, 2, 3, 4, 5, 6, 7};
-    return read<Mask>(kIndices) < count;
-  }
+  static HASTE_INLINE Mask first(int count) { return indices() < count; }
 
-  static HASTE_INLINE Mask clear(uint64_t flags, int bits) {
-    // Each lane takes the half of `flags` that has its byte.
-    constexpr Integer kShifts[kWidthMultiple] = {0, 8, 16, 24, 0, 8, 16, 24};
-    const Mask halves = first(4) ? Mask{} + Integer(flags) : Integer(flags >> 32);
-    return (Bits(halves) & (Bits{} + bits) << read<Bits>(kShifts)) == 0;
+  template <class Flags>
+  static HASTE_INLINE Mask clear(Flags flags, int bits) {
+    // Each lane takes the word of `flags` that has its byte.
+    Mask words = Mask{} + int32_t(flags);
+    HASTE_UNROLL
+    for (int lane = 4; lane < kLanes; lane += 4) {
+      words = first(lane) ? words : int32_t(flags >> 8 * lane);
+    }
+    return (Bits(words) & (Bits{} + bits) << Bits(indices() % 4 * 8)) == 0;
   }
 
   static HASTE_INLINE Simd load(const Real* from) { return read<Values>(from); }
@@ -129,6 +141,11 @@ struct Simd {
   }
 
  private:
+  static HASTE_INLINE Mask indices() {
+    constexpr Integer kIndices[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return read<Mask>(kIndices);
+  }
+
   static HASTE_INLINE Bits widen(const void* from) {
     return __builtin_convertvector(read<Halves>(from), Bits);
   }
@@ -144,13 +161,18 @@ struct Simd {
     x = x < -kLimit ? -kLimit : x;
     const Values shifted = x * Real(1.442695040888963407) + kRounder, n = shifted - kRounder;
     const Values r = x - n * kLn2High - n * kLn2Low;
+    // Even and odd terms are summed apart, which halves the chain of dependent operations.
+    const Values square = r * r;
+    Values halves[2] = {};
     double coefficient = 1;
     for (int i = 2; i <= kDegree; ++i) coefficient /= i;
-    Values series = Real(coefficient) - Values{};
     HASTE_UNROLL
-    for (int i = kDegree; i > 2; --i) series = series * r + Real(coefficient *= i);
+    for (int i = kDegree; i >= 2; coefficient *= i--) {
+      Values& half = halves[i % 2];
+      half = i + 2 > kDegree ? Real(coefficient) - Values{} : half * square + Real(coefficient);
+    }
     const Values power = Values((Bits(shifted) + kBias) << kMantissa);
-    return power * (series * (r * r) + r) + (power - 1);
+    return power * ((halves[1] * r + halves[0]) * square + r) + (power - 1);
   }
 };
 

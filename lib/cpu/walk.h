@@ -8,12 +8,15 @@
 
 namespace haste::cpu::HASTE_ISA {
 
+// The same pass on whole registers. They may be wider than the multiple that rows are padded to.
+template <template <class, class, class> class Direction, class Cell, class T, class X>
+Direction<Cell, T, Simd<RealOf<T>, kRegisterLanes<RealOf<T>>>> widened(Direction<Cell, T, X>);
+
 // One sequence, and its row of the workspace.
-template <class Pass>
+template <class Narrow>
 class Sequence {
-  using X = typename Pass::X;
-  using Real = typename Pass::Real;
-  using Carry = typename Pass::Carry;
+  using Wide = decltype(widened(Narrow{}));
+  using Real = typename Narrow::Real;
 
  public:
   HASTE_INLINE Sequence(const Call& call, const Workspace& space, Real* row, int group,
@@ -22,80 +25,91 @@ class Sequence {
         start_{group, sequence, 0},
         received_(row),
         sent_(row + space.columns),
-        carries_(reinterpret_cast<Carry*>(sent_ + space.depth)) {}
+        carries_(sent_ + space.depth) {}
 
   void begin() const {
-    for_each_place([&](const Place& place, Carry& carry) {
-      X sent[Pass::kSent];
-      Pass::opening(carry = Pass::begin(call_, place), sent);
-      send(place, sent);
+    for_each_place(call_, [&](auto pass, const Place& place) {
+      const auto carry = pass.begin(call_, place);
+      typename decltype(pass)::X sent[pass.kSent];
+      pass.opening(carry, sent);
+      keep(place, carry, sent);
     });
   }
 
   __attribute__((flatten)) void step(int index) const {
-    const Route route(call_, start_);
+    const Call call = call_;  // which no store can change, so that it is read only once
+    const Route route(call, start_);
     const Position at = route.first + index * route.stride;
     Statistics<Real> known[kMaxNorms] = {};
     const auto for_each_step = [&](auto action) {
-      for_each_place([&](const Place& place, Carry& carry) {
-        const auto fixed = Pass::constants(call_, place);
+      for_each_place(call, [&](auto pass, const Place& place) {
+        using Pass = decltype(pass);
+        const auto fixed = Pass::constants(call, place);
         const auto in = load_inputs<Pass>(fixed, at);
-        X received[Pass::kReceived];
-        receive(place, received);
-        action(place, Step<Pass>{at, fixed, in, received, known}, carry);
+        typename Pass::X received[Pass::kReceived];
+        const auto carry = recall<Pass>(place, received);
+        action(pass, place, Step<Pass>{at, fixed, in, received, known}, carry);
       });
     };
-    static_for<Pass::Cell::kNorms>([&](auto stage) {
-      typename Pass::Total all;
-      for_each_step([&](const Place&, const Step<Pass>& step, const Carry& carry) {
+    static_for<Narrow::Cell::kNorms>([&](auto stage) {
+      typename Narrow::Total all;
+      for_each_step([&](auto, const Place&, const auto& step, const auto& carry) {
         all.include(step.template share<decltype(stage)::value>(carry));
       });
-      known[stage] = Pass::finish(all.merged());
+      known[stage] = Narrow::finish(all.merged());
     });
-    for_each_step([&](const Place& place, const Step<Pass>& step, Carry& stored) {
-      Carry carry = stored;
+    for_each_step([&](auto pass, const Place& place, const auto& step, auto carry) {
+      for (int j = 0; j < pass.kInputs; ++j) {
+        __builtin_prefetch(pass.input(step.fixed, at + route.stride, j), 0, 2);
+      }
       const auto out = step.take(carry);
-      stored = carry;
-      send(place, out.sent);
-      Pass::store(step, carry, out);
+      keep(place, carry, out.sent);
+      pass.store(step, carry, out);
     });
   }
 
   void end() const {
-    for_each_place([&](const Place& place, const Carry& carry) {
-      X received[Pass::kReceived];
-      receive(place, received);
-      Pass::end(call_, place, carry, received);
+    for_each_place(call_, [&](auto pass, const Place& place) {
+      typename decltype(pass)::X received[pass.kReceived];
+      const auto carry = recall<decltype(pass)>(place, received);
+      pass.end(call_, place, carry, received);
     });
   }
 
  private:
+  static constexpr int kCarried = sizeof(typename Narrow::Carry) / sizeof(typename Narrow::X);
+
   template <class F>
-  HASTE_INLINE void for_each_place(F&& f) const {
-    for (Place place = start_; place.unit < call_.width; place.unit += X::kLanes) {
-      f(place, carries_[place.unit / X::kLanes]);
+  HASTE_INLINE void for_each_place(const Call& call, F&& f) const {
+    Place place = start_;
+    for (; place.unit + Wide::X::kLanes <= call.width; place.unit += Wide::X::kLanes) {
+      f(Wide{}, place);
+    }
+    if (!std::is_same_v<Wide, Narrow> && place.unit < call.width) f(Narrow{}, place);
+  }
+
+  template <class Carry, class X>
+  HASTE_INLINE void keep(const Place& place, const Carry& carry, const X* sent) const {
+    write(carries_ + kCarried * place.unit, carry);
+    if constexpr (Narrow::Cell::kDense) {
+      for (int j = 0; j < Narrow::kSent; ++j) sent[j].store(sent_ + j * call_.width + place.unit);
     }
   }
 
-  HASTE_INLINE void send(const Place& place, const X* sent) const {
-    if constexpr (Pass::Cell::kDense) {
-      for (int j = 0; j < Pass::kSent; ++j) sent[j].store(sent_ + j * call_.width + place.unit);
-    }
-  }
-
-  HASTE_INLINE void receive(const Place& place, X* received) const {
+  template <class Pass, class X = typename Pass::X>
+  HASTE_INLINE typename Pass::Carry recall(const Place& place, X* received) const {
     for (int j = 0; j < Pass::kReceived; ++j) {
       received[j] = Pass::Cell::kDense ? X::load(received_ + j * call_.width + place.unit) : X(0);
     }
+    return read<typename Pass::Carry>(carries_ + kCarried * place.unit);
   }
 
   const Call& call_;
   Place start_;
-  Real *received_, *sent_;
-  Carry* carries_;
+  Real *received_, *sent_, *carries_;
 };
 
-// Takes `count` sequences of one group through all steps. A crew shares out each product.
+// Takes `count` sequences of one group through all steps. A crew shares out each step.
 template <class Pass, class Real = typename Pass::Real>
 void walk_block(const Call& call, const Workspace& space, Real* rows, int64_t first, int count,
                 Crew* crew) {
@@ -104,16 +118,22 @@ void walk_block(const Call& call, const Workspace& space, Real* rows, int64_t fi
   const auto sequence = [&](int i) {
     return Sequence<Pass>(call, space, rows + i * space.row, group, first + i);
   };
+  const auto share = [&](bool worth_it, const auto& job) {
+    if (crew && worth_it) return crew->run([&](int part) { job(part, crew->size()); });
+    job(0, 1);
+  };
   const auto exchange = [&](int index) {
     if (!Pass::Cell::kDense) return;
-    if (!crew) return multiply(space, packed, rows, count, {}, index % 2);
-    crew->run(
-        [&](int part) { multiply(space, packed, rows, count, {part, crew->size()}, index % 2); });
+    share(true, [&](int part, int parts) {
+      multiply(space, packed, rows, count, {part, parts}, index % 2);
+    });
   };
   for (int i = 0; i < count; ++i) sequence(i).begin();
   for (int index = 0; index < call.steps; ++index) {
     exchange(index);
-    for (int i = 0; i < count; ++i) sequence(i).step(index);
+    share(count > 1, [&](int part, int parts) {
+      for (int i = part; i < count; i += parts) sequence(i).step(index);
+    });
   }
   if (Pass::kBackward) exchange(call.steps);
   for (int i = 0; i < count; ++i) sequence(i).end();
