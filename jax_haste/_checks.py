@@ -78,7 +78,7 @@ def key(value: Any) -> Array:
 
 def precision(value: Any) -> tuple[Any, bool]:
     """The precision that applies now, and whether it asks for true float32."""
-    value = jax.config.jax_default_matmul_precision if value is None else value
+    value = jax.default_matmul_precision.value if value is None else value
     value = tuple(value) if isinstance(value, list) else value
     pair = value if type(value) is tuple else (value,)
     return value, any(each not in _FAST_PRECISIONS for each in pair)

@@ -93,7 +93,7 @@ def _in_memory_order(value: Any, layout: list[int], is_result: bool) -> Any:
     order, tensor = layout[::-1], value.type
     permuted = ir.RankedTensorType.get([tensor.shape[i] for i in order], tensor.element_type)
     if is_result:
-        inverse = mlir.dense_int_array(np.argsort(order))
+        inverse = mlir.dense_int_array(np.argsort(order).tolist())
         return stablehlo.transpose(stablehlo.reshape(permuted, value), inverse)
     return stablehlo.reshape(tensor, stablehlo.transpose(value, mlir.dense_int_array(order)))
 

@@ -10,7 +10,6 @@ namespace haste::cuda {
 namespace {
 
 constexpr int kSector = 32, kShareBytes = 16;
-constexpr int kTileHeader = 64;  // mailboxes and reference scales
 constexpr size_t kAlignment = 256;
 
 int ring_bytes(const Problem& problem, const Plan& plan, int ahead, int threads) {
@@ -77,18 +76,19 @@ void lay_out_resident(const Problem& problem, const Limits& limits, Plan& plan) 
   at.scattered_bytes = at.sources * wire_rows * at.units * size_of(problem.dtype);
   at.share_bytes = problem.cell.norms ? all_units / kSlab * plan.rows * kShareBytes : 0;
 
+  // Multipliers load two chunks of operand ahead, which after the last one are of no use.
+  const int operand_space = at.operand_bytes + 4 * at.slab_bytes;
   // What may be written for the next step while it is still read for this one has two copies.
-  at.operand_flip = (cluster || (grid && backward)) * at.operand_bytes;
+  at.operand_flip = (cluster || (grid && backward)) * operand_space;
   at.product_flip = (cluster && backward) * at.product_bytes;
   at.operand = kTileHeader;
-  at.product = at.operand + at.operand_bytes + at.operand_flip;
+  at.product = at.operand + operand_space + at.operand_flip;
   at.shares = at.product + at.product_bytes + at.product_flip;
   at.outbox = at.shares + problem.cell.norms * at.share_bytes;
   const int outboxes =
       plan.team > 1 ? 1 + problem.cell.norms : 0;  // the operand's, then each norm's
   at.tile_bytes = round_up(at.outbox + outboxes * at.plane_bytes, 128);
-  // Multipliers load two chunks of operand ahead, which after the last one are of no use.
-  at.ring = plan.tiles * at.tile_bytes + 4 * at.slab_bytes;
+  at.ring = plan.tiles * at.tile_bytes;
   at.weights = at.ring + ring_bytes(problem, plan, kResidentAhead, plan.tiles * at.tile_threads);
   at.shared_bytes = at.weights + (at.chunks() - at.held) * kMultipliers * kChunkBytes;
 

@@ -19,6 +19,7 @@ constexpr int kRoleThreads = kMultipliers * kWarp, kBlockThreads = 2 * kRoleThre
 // A streamed block has four more warps: two fetch, and two signal.
 constexpr int kFetcherThreads = 2 * kWarp, kStreamedThreads = kBlockThreads + 4 * kWarp;
 constexpr int kPairRegisters = 65536 / kRoleThreads;  // of one thread of each role
+constexpr int kTileHeader = 96;  // bytes before the operand: mailboxes, scales and barriers
 constexpr int kElementwiseThreads = 64;
 
 constexpr int kSlab = 16;   // units that travel together: the depth of one tensor core product

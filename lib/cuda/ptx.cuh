@@ -93,6 +93,10 @@ struct Barrier {
   HASTE_DEVICE void sync() const {
     asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory");
   }
+  // For warps that wait at different instructions. It may cost a branch.
+  HASTE_DEVICE void sync_apart() const {
+    asm volatile("barrier.sync %0, %1;" ::"r"(name), "r"(threads) : "memory");
+  }
   HASTE_DEVICE bool any(int condition) const {
     asm volatile(
         "{.reg .pred p; setp.ne.b32 p, %0, 0; bar.red.or.pred p, %1, %2, p; selp.b32 %0, 1, 0, p;}"
@@ -104,6 +108,29 @@ struct Barrier {
   HASTE_DEVICE void arrive() const {
     asm volatile("bar.arrive %0, %1;" ::"r"(name), "r"(threads) : "memory");
   }
+};
+
+// The same as an mbarrier at a shared address, which is slower.
+struct MemoryBarrier {
+  uint32_t address;
+  int threads;
+  HASTE_DEVICE void initialize() const {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address), "r"(threads) : "memory");
+  }
+  HASTE_DEVICE uint64_t arrive() const {
+    uint64_t phase;
+    asm volatile("mbarrier.arrive.shared.b64 %0, [%1];" : "=l"(phase) : "r"(address) : "memory");
+    return phase;
+  }
+  HASTE_DEVICE void sync() const {
+    asm volatile(
+        "{.reg .pred done; again: mbarrier.test_wait.shared.b64 done, [%0], %1;"
+        " @!done bra again;}" ::"r"(address),
+        "l"(arrive())
+        : "memory");
+    __syncwarp();
+  }
+  HASTE_DEVICE void sync_apart() const { sync(); }
 };
 
 template <int kRegisters>

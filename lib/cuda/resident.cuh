@@ -48,6 +48,14 @@ __global__ __launch_bounds__(kBlockThreads,
           Tile(team, threadIdx.x / kResidentRows).references())[threadIdx.x % kResidentRows] =
           kFirstReference;
     }
+#ifdef HASTE_RACECHECK
+    if (threadIdx.x < plan.tiles) {
+      const Tile tile(team, threadIdx.x);
+      tile.operand_barrier().initialize(), tile.product_barrier().initialize();
+      tile.party_barrier().initialize();
+      if (tile.index == 0) tile.multiplier_barrier().initialize();
+    }
+#endif
     if (cluster) {
       if (threadIdx.x < plan.tiles * Tile::kMailboxes) {
         Tile(team, threadIdx.x / Tile::kMailboxes)

@@ -27,8 +27,10 @@ class ResidentLink {
     tile_.pin();
     const int slot = unit / kSlab * at().slab_bytes + (row * kSlab + unit % kSlab) * 2;
     operand_ = pinned(tile_.memory + (gathers() ? at().outbox : at().operand) + slot);
-    const bool writes_tag = kScaled<T> && present && unit % kSlab == 0;
-    to_tag_ = pinned(writes_tag ? (plan().rows - row) * kSlab * 2 + row * 4 : 0);
+    has_units_ =
+        present && row < team.live_rows(tile) && team.rank * at().units + unit < team.call.hidden;
+    const bool writes_tag = kScaled<T> && has_units_ && unit % kSlab == 0;
+    to_tag_ = pinned(writes_tag ? tags_offset(plan()) + row - row * kSlab * 2 : 0);
     product_ = pinned(tile_.memory + at().product + tile_.product_offset(row, unit));
     operand_flip_ = in(Family::kBlock) ? 0 : uniform(at().operand_flip);
     product_flip_ = in(Family::kCluster) && kBackward ? uniform(at().product_flip) : 0;
@@ -42,13 +44,19 @@ class ResidentLink {
 
   HASTE_DEVICE void send(const X* sent) {
     const int flip = (n_ & 1) * operand_flip_;
-    SlabScale scale{};
-    if constexpr (kScaled<T>) scale = choose_scale<Pass::kSent>(sent, reference_, present);
-    HASTE_UNROLL
-    for (int j = 0; j < Pass::kSent; ++j) {
-      const uint32_t to = operand_ + (kBackward ? flip + j * plane_bytes_ : 0);
-      if (present) (kScaled<T> ? sent[j] * X(scale.factor) : sent[j]).store(shared<HalfOf<T>>(to));
-      if (kScaled<T> && to_tag_) *shared<uint32_t>(to + to_tag_) = scale.tag;
+    const auto write = [&](SlabScale scale) {
+      HASTE_UNROLL
+      for (int j = 0; j < Pass::kSent; ++j) {
+        const uint32_t to = operand_ + (kBackward ? flip + j * plane_bytes_ : 0);
+        if (present)
+          (kScaled<T> ? sent[j] * X(scale.factor) : sent[j]).store(shared<HalfOf<T>>(to));
+        if (kScaled<T> && to_tag_) *shared<uint8_t>(to + to_tag_) = scale.tag;
+      }
+    };
+    if constexpr (kScaled<T>) {
+      write_scaled<Pass::kSent>(sent, reference_, has_units_, write);
+    } else {
+      write({});
     }
     if (gathers())
       return spread(operand_slice_, at().outbox, at().operand + flip, tile_.mailbox(n_ & 1),
@@ -208,6 +216,7 @@ class ResidentLink {
 
   Tile tile_;
   int thread_;
+  bool has_units_;
   uint32_t operand_, product_;  // this thread's addresses
   int to_tag_;                  // from its values to its slab's tag, if it writes that
   int operand_flip_, product_flip_, source_bytes_, sources_;

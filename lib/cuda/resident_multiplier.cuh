@@ -30,7 +30,7 @@ class ResidentMultiplier {
     tile_.pin();
     slab_bytes_ = uniform(at_.slab_bytes), row_bytes_ = uniform(at_.pair_bytes / 2),
     depth_ = uniform(at_.depth);
-    operand_ = pinned(at_.operand + split * at_.depth * kChunkSlabs * at_.slab_bytes +
+    operand_ = pinned(kTileHeader + split * at_.depth * kChunkSlabs * at_.slab_bytes +
                       (own_row * kSlab + lane_input()) * 2);
     output_ = pinned(first_output + lane_output());
     product_ = pinned(source * at_.source_bytes + tile_.product_offset(row, output_));
@@ -67,45 +67,42 @@ class ResidentMultiplier {
 
   template <int kJobs>
   HASTE_DEVICE void run() {
-    const Family family = Family(pinned(int(team_.plan.family)));
+    const Family family = team_.plan.family;
     const TagReader tag_reader(team_.plan);
-    const int tiles = uniform(team_.plan.tiles), tile_bytes = uniform(at_.tile_bytes);
-    const int flip = uniform(at_.operand_flip), last = uniform(team_.call.steps);
+    const int tiles = team_.plan.tiles, tile_bytes = at_.tile_bytes;
+    const int flip = at_.operand_flip, last = team_.call.steps;
+    // Jobs mostly go in pairs, which saves registers and sends the first sums sooner.
+    constexpr int kTogether = kJobs == 3 && !kBackward && !kScaled<T> ? 3 : 2;
+    constexpr int kTurns = ceil_div(kJobs, kTogether);
 #pragma unroll 1
     for (n_ = 0; n_ <= last;) {
-      const uint32_t operand = tile_.memory + operand_ + (n_ & 1) * flip;
+      const uint32_t whole = tile_.memory + (n_ & 1) * flip + kTileHeader;
       if (!kBackward && family == Family::kCluster) {
         tile_.mailbox(n_ & 1).await(n_ >> 1);
       } else {
-        tile_.operand_barrier().sync();
+        tile_.operand_barrier().sync_apart();  // each number of jobs has its own loop
       }
-      const uint32_t whole = tile_.memory + at_.operand + (n_ & 1) * flip;
-      uint32_t tags = 0;
-      if constexpr (kScaled<T>) tags = tag_reader.read(whole);
-      // Slabs seldom have scales of their own, so a product starts before that is known.
-      const auto must_repeat = [&] {
-        if (!kScaled<T> || __builtin_expect(!has_own_scale(tags), true)) return false;
-        unify_scales(team_.plan, whole, tile_.references());
-        tags = 0;
-        return true;
+      const auto settle_scales = [&](auto if_changed) {
+        if (kScaled<T> && __builtin_expect(tag_reader.may_have_own(whole), false) &&
+            tag_reader.has_own(whole)) {
+          unify_scales(team_.plan, whole, tile_.references(), tile_.multiplier_barrier());
+          if_changed();
+        }
       };
-      if (kJobs == 0) must_repeat();
-      // Jobs mostly go in pairs, which saves registers and sends the first sums sooner.
-      constexpr int kTogether = kJobs == 3 && !kBackward ? 3 : 2;
-      static_for<ceil_div(kJobs, kTogether)>([&](auto turn) {
+      if constexpr (kTurns != 1) settle_scales([] {});
+      static_for<kTurns>([&](auto turn) {
         constexpr int kFirst = kTogether * decltype(turn)::value,
                       kCount = smaller(kJobs - kFirst, kTogether);
         Sums sums[kTogether];
-        float2 inverses{};
-        do {
-          if constexpr (kScaled<T>) {
-            const uint2 references = load_early(tile_.references() + lane_index() % 4 * 8);
-            inverses = {__uint_as_float(references.x) * inverse_,
-                        __uint_as_float(references.y) * inverse_};
-          }
+        float2 inverses;
+        const auto product = [&](uint32_t memory) {
           for (Sums& each : sums) each = {};
-          multiply<kJobs, kFirst, kCount>(operand, sums);
-        } while (kFirst == 0 && must_repeat());
+          multiply<kJobs, kFirst, kCount>(memory + operand_ + (n_ & 1) * flip, sums);
+          inverses = row_inverses();
+        };
+        product(tile_.memory);
+        // Slabs seldom have scales of their own, so a short product does not wait to learn that.
+        if constexpr (kTurns == 1) settle_scales([&] { product(uniform(tile_.memory)); });
         emit<kFirst, kCount>(sums, inverses, family);
       });
       if (!kBackward || family != Family::kCluster) tile_.product_barrier().arrive();
@@ -113,6 +110,14 @@ class ResidentMultiplier {
       const int hop = wraps ? 1 - tiles : 1;
       tile_.index += hop, tile_.memory += hop * tile_bytes, n_ += wraps;
     }
+  }
+
+  // What undoes the scales of a lane's two rows. Their references lie as far into a sector as the
+  // lane's inputs do.
+  HASTE_DEVICE float2 row_inverses() const {
+    if constexpr (!kScaled<T>) return {};
+    const uint2 references = load_early(tile_.references() + (operand_ & 24));
+    return {__uint_as_float(references.x) * inverse_, __uint_as_float(references.y) * inverse_};
   }
 
   // Multiplies kCount jobs from job kFirst on. So that more products overlap, one job keeps two

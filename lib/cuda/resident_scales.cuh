@@ -11,16 +11,22 @@
 namespace haste::cuda {
 
 constexpr uint32_t kFirstReference = (127 - 8) * kBinade;  // suits values near 1
-constexpr uint32_t kZeroTag = 0, kReferenceTag = 2;        // any other tag is the slab's inverse
+
+// A tag is a byte. Any but these two is the exponent of the slab's inverse scale.
+constexpr uint32_t kZeroTag = 0, kReferenceTag = 1;
+
+// Where a slab has its rows' tags: after the values, and clear of the bit that mail forces.
+HASTE_DEVICE int tags_offset(const Plan& plan) { return plan.rows * kSlab * 2 + 8; }
 
 struct SlabScale {
   float factor;
   uint32_t tag;
 };
 
-// The whole warp calls this.
-template <int kPlanes, class X>
-HASTE_DEVICE SlabScale choose_scale(const X* values, uint32_t reference, bool present) {
+// Calls write(SlabScale) for the values, and once more in the rare case that the reference may not
+// suit them. Those of a thread without units are zeros. The whole warp calls this.
+template <int kPlanes, class X, class Write>
+HASTE_DEVICE void write_scaled(const X* values, uint32_t reference, bool has_units, Write write) {
   // From 2^-8 up, float16's subnormals are precise enough, and from 2^15 on it might overflow.
   const auto suits = [&](Scale scale) {
     return scale.largest - reference + 8 * kBinade < 23 * kBinade;
@@ -28,52 +34,61 @@ HASTE_DEVICE SlabScale choose_scale(const X* values, uint32_t reference, bool pr
   Scale scale;
   HASTE_UNROLL
   for (int j = 0; j < kPlanes; ++j) scale.include(values[j]);
-  if (!__all_sync(~0u, suits(scale) || !present)) {
-    scale.share_between_lanes<kSlab / X::kLanes>();
-    if (scale.largest == 0) return {0, kZeroTag};
-    if (!suits(scale)) return {factor_of(scale.inverse()), scale.inverse()};
-  }
-  return {factor_of(reference), kReferenceTag};
+  const bool all_suit = __all_sync(~0u, suits(scale) || !has_units);
+  write({factor_of(reference), kReferenceTag});
+  if (__builtin_expect(all_suit, true)) return;
+  scale.share_between_lanes<kSlab / X::kLanes>();
+  const uint32_t tag = scale.largest == 0 ? kZeroTag : scale.inverse() / kBinade;
+  if (!suits(scale)) write({factor_of(scale.inverse()), tag});
 }
 
-// Gives each lane the union of some of an operand's tags.
+// Finds whether any slab of an operand has a scale of its own. The whole warp calls each function.
 class TagReader {
  public:
-  // The whole warp calls this.
-  HASTE_DEVICE explicit TagReader(const Plan& plan)
-      : first_(pinned(plan.rows * kSlab * 2 + lane_index() / 2 * plan.layout.slab_bytes +
-                      lane_index() % 2 * 16)),
-        stride_(uniform(kWarp / 2 * plan.layout.slab_bytes)),
-        end_(uniform(plan.layout.operand_bytes)) {}
+  HASTE_DEVICE explicit TagReader(const Plan& plan) : plan_(plan), first_(pinned(offset(0))) {}
 
-  HASTE_DEVICE uint32_t read(uint32_t operand) const {
-    const auto four_at = [&](int offset) {
-      const uint4 four = offset < end_ ? *shared<uint4>(operand + offset) : uint4{};
-      return four.x | four.y | four.z | four.w;
-    };
-    uint32_t seen = four_at(first_) | four_at(first_ + stride_);
+  // A quick look, at one slab for each lane.
+  HASTE_DEVICE bool may_have_own(uint32_t operand) const {
+    const bool partial = plan_.layout.operand_bytes > kWarp * plan_.layout.slab_bytes;
+    return __any_sync(~0u, partial | (read(operand + first_) != 0));
+  }
+
+  HASTE_DEVICE bool has_own(uint32_t operand) const {
+    uint32_t tags = 0;
 #pragma unroll 1
-    for (int more = 2 * stride_; __builtin_expect(more < end_, false); more += 2 * stride_) {
-      seen |= four_at(first_ + more) | four_at(first_ + more + stride_);
-    }
-    return seen;
+    for (int slab = 0; slab * plan_.layout.slab_bytes < plan_.layout.operand_bytes; slab += kWarp)
+      tags |= read(operand + offset(slab));
+    return __any_sync(~0u, tags);
   }
 
  private:
-  int first_, stride_, end_;
+  static HASTE_DEVICE uint32_t read(uint32_t address) {
+    const uint2 tags = load_early(address);
+    return (tags.x | tags.y) & ~(kReferenceTag * 0x01010101);
+  }
+
+  HASTE_DEVICE int offset(int first_slab) const {
+    const Layout& at = plan_.layout;
+    return min((first_slab + lane_index()) * at.slab_bytes, at.operand_bytes - at.slab_bytes) +
+           tags_offset(plan_);
+  }
+
+  const Plan& plan_;
+  int first_;
 };
 
-HASTE_DEVICE bool has_own_scale(uint32_t tags) { return __any_sync(~0u, tags > kReferenceTag); }
-
 // All multipliers call this, with the shared addresses of the operand and of its rows' references.
-HASTE_DEVICE void unify_scales(const Plan& plan, uint32_t operand, uint32_t references) {
+template <class B>
+HASTE_DEVICE void unify_scales(const Plan& plan, uint32_t operand, uint32_t references,
+                               B multipliers) {
   const Layout& at = plan.layout;
-  const uint32_t tags = operand + plan.rows * kSlab * 2, last = at.operand_bytes - at.slab_bytes;
+  multipliers.sync_apart();
+  const uint32_t tags = operand + tags_offset(plan), last = at.operand_bytes - at.slab_bytes;
   const int row = lane_index() % kResidentRows, part = lane_index() / kResidentRows;
   const uint32_t reference = shared<uint32_t>(references)[row];
   const auto inverse_at = [&](uint32_t slab) {
-    const uint32_t tag = shared<uint32_t>(tags + slab)[row];
-    return tag == kReferenceTag ? reference : tag;
+    const uint32_t tag = shared<uint8_t>(tags + slab)[row];
+    return tag == kReferenceTag ? reference : tag * kBinade;
   };
   uint32_t common = 0;
 #pragma unroll 1
@@ -86,10 +101,9 @@ HASTE_DEVICE void unify_scales(const Plan& plan, uint32_t operand, uint32_t refe
        slab += kMultipliers * at.slab_bytes) {
     rescale(shared<Packet<uint32_t, 2>>(operand + slab)[row * 4 + part], inverse_at(slab), common);
   }
-  const Barrier multipliers{1 + 3 * kResidentTiles, kRoleThreads};
-  multipliers.sync();
+  multipliers.sync_apart();
   if (threadIdx.x < kResidentRows) shared<uint32_t>(references)[row] = common;
-  multipliers.sync();
+  multipliers.sync_apart();
 }
 
 }  // namespace haste::cuda

@@ -41,11 +41,18 @@ struct ResidentTile {
 
   HASTE_DEVICE bool in(Family family) const { return team.plan.family == family; }
 
-  HASTE_DEVICE Barrier operand_barrier() const { return {1 + index, threads}; }
-  HASTE_DEVICE Barrier product_barrier() const { return {1 + kResidentTiles + index, threads}; }
-  HASTE_DEVICE Barrier party_barrier() const {
-    return {1 + 2 * kResidentTiles + index, party_threads};
+  // racecheck reports races across named barriers that have none, so its build has them in memory.
+  HASTE_DEVICE auto barrier(int which, int tile, int count) const {
+#ifdef HASTE_RACECHECK
+    return MemoryBarrier{references() + 32 + 8 * which + (tile - index) * at.tile_bytes, count};
+#else
+    return Barrier{1 + which * kResidentTiles + tile, count};
+#endif
   }
+  HASTE_DEVICE auto operand_barrier() const { return barrier(0, index, threads); }
+  HASTE_DEVICE auto product_barrier() const { return barrier(1, index, threads); }
+  HASTE_DEVICE auto party_barrier() const { return barrier(2, index, party_threads); }
+  HASTE_DEVICE auto multiplier_barrier() const { return barrier(3, 0, kRoleThreads); }
 
   // Mailboxes 0 and 1 serve exchanges in turn. The next serve one norm each.
   static constexpr int kMailboxes = 2 + kMaxNorms;

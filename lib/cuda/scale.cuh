@@ -36,7 +36,7 @@ struct Scale {
     }
   }
 
-  HASTE_DEVICE uint32_t inverse() const { return max(largest, 9 * kBinade) - 8 * kBinade; }
+  HASTE_DEVICE uint32_t inverse() const { return max(largest, 10 * kBinade) - 8 * kBinade; }
 };
 
 // The scale of the slab that a thread's kPlanes values are in. The whole warp calls this.
