@@ -24,7 +24,9 @@ def ours(case, implementation=None):
 
 
 def flax_rnn(case, unroll=1):
-    cell = FLAX_CELLS[case.cell](case.shape.H, dtype=case.dtype, param_dtype=case.dtype)
+    # `apply` traces the initialisers too, and the orthogonal one refuses 16-bit dtypes.
+    types = {"dtype": case.dtype, "param_dtype": case.dtype}
+    cell = FLAX_CELLS[case.cell](case.shape.H, **types, recurrent_kernel_init=nn.initializers.zeros)
     layer = nn.RNN(cell, time_major=True, unroll=unroll)
     return convert.to_flax, lambda params, x: layer.apply({"params": {"cell": params}}, x)
 
