@@ -28,7 +28,7 @@ class Sequence {
         carries_(sent_ + space.depth) {}
 
   void begin() const {
-    for_each_place(call_, [&](auto pass, const Place& place) {
+    for_each_place([&](auto pass, const Call&, const Place& place) {
       const auto carry = pass.begin(call_, place);
       typename decltype(pass)::X sent[pass.kSent];
       pass.opening(carry, sent);
@@ -37,12 +37,11 @@ class Sequence {
   }
 
   __attribute__((flatten)) void step(int index) const {
-    const Call call = call_;  // which no store can change, so that it is read only once
-    const Route route(call, start_);
+    const Route route(call_, start_);
     const Position at = route.first + index * route.stride;
     Statistics<Real> known[kMaxNorms] = {};
     const auto for_each_step = [&](auto action) {
-      for_each_place(call, [&](auto pass, const Place& place) {
+      for_each_place([&](auto pass, const Call& call, const Place& place) {
         using Pass = decltype(pass);
         const auto fixed = Pass::constants(call, place);
         const auto in = load_inputs<Pass>(fixed, at);
@@ -69,7 +68,7 @@ class Sequence {
   }
 
   void end() const {
-    for_each_place(call_, [&](auto pass, const Place& place) {
+    for_each_place([&](auto pass, const Call&, const Place& place) {
       typename decltype(pass)::X received[pass.kReceived];
       const auto carry = recall<decltype(pass)>(place, received);
       pass.end(call_, place, carry, received);
@@ -79,13 +78,19 @@ class Sequence {
  private:
   static constexpr int kCarried = sizeof(typename Narrow::Carry) / sizeof(typename Narrow::X);
 
+  // Calls f(Pass{}, call, place). Where a call has no options, whole registers of units get a loop
+  // in which the compiler knows that.
   template <class F>
-  HASTE_INLINE void for_each_place(const Call& call, F&& f) const {
+  HASTE_INLINE void for_each_place(F&& f) const {
+    const Call call = call_;  // which no store can change, so that it is read only once
     Place place = start_;
-    for (; place.unit + Wide::X::kLanes <= call.width; place.unit += Wide::X::kLanes) {
-      f(Wide{}, place);
+    if (!call.control_width && !call.history[0] && !call.history[1] && call.blend<Real>(0) == 0 &&
+        call.blend<Real>(1) == 0) {
+      for (; call.hidden - place.unit >= Wide::X::kLanes; place.unit += Wide::X::kLanes) {
+        f(Wide{}, call, place);
+      }
     }
-    if (!std::is_same_v<Wide, Narrow> && place.unit < call.width) f(Narrow{}, place);
+    for (; place.unit < call.width; place.unit += Narrow::X::kLanes) f(Narrow{}, call, place);
   }
 
   template <class Carry, class X>
