@@ -86,3 +86,12 @@ def test_what_is_kept_for_the_backward_pass():
         <= 6 * T * N * H * 2 + inputs
     )
     assert "saved" not in jax.jit(jax_haste.lstm).lower(params, x).as_text()
+
+
+@pytest.mark.parametrize("time_major", [False, True])
+def test_inference_on_a_cpu_holds_one_copy_of_the_gates(time_major):
+    T, N, H = 128, 64, 32
+    params, x, _ = draw(jax_haste.lstm, T=T, N=N, H=H)
+    run = jax.jit(lambda params, x: jax_haste.lstm(params, x, time_major=time_major)[1])
+    compiled = run.lower(*jax.device_put((params, x), jax.devices("cpu")[0])).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 1.2 * T * N * 4 * H * 4
