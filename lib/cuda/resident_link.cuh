@@ -61,6 +61,9 @@ class ResidentLink {
     if (gathers())
       return spread(operand_slice_, at().outbox, at().operand + flip, tile_.mailbox(n_ & 1),
                     tile_.mail(n_));
+#ifdef HASTE_RACECHECK  // which does not see that a mailbox's sums come after this barrier
+    if (in(Family::kCluster)) return tile_.operand_barrier().sync();
+#endif
     tile_.operand_barrier().arrive();
   }
 
