@@ -22,6 +22,7 @@ from jax_haste import _backend, _native
 
 pytestmark = pytest.mark.gpu
 FAMILIES = {
+    "direct": 37,
     "block": 48,
     "cluster": 100,
     "grid": 100,
@@ -44,6 +45,8 @@ def hidden(request):
 @DENSE
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
 def test_family(cell, hidden, dtype):
+    if cell.cell.info.norms and hidden == FAMILIES["direct"]:
+        pytest.skip("the direct family has no norms")
     sizes = {"T": 9, "N": 19, "H": hidden}
     steps = draw_steps(("seq_lengths", "mask", "resets", "zoneout_mask"), **sizes)
     AccuracyRule(cell, reverse=True).check(draw(cell, **sizes, dtype=dtype), steps)

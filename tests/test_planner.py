@@ -19,7 +19,8 @@ def problem_of(
 @pytest.mark.parametrize(
     ("sizes", "device", "family"),
     [
-        ({"hidden": 64}, "hopper", "block"),
+        ({"hidden": 64}, "hopper", "direct"),
+        ({"hidden": 128, "batch": 1024}, "hopper", "block"),
         ({"hidden": 512}, "hopper", "cluster"),
         ({"hidden": 1024, "batch": 8}, "hopper", "grid"),
         ({"hidden": 4096}, "hopper", "streamed"),
@@ -58,7 +59,8 @@ def test_every_problem_has_a_plan_that_fits(kind, groups, batch, hidden, device)
     assert plan["tasks"] == groups * -(-batch // (plan["tiles"] * plan["rows"]))
     if plan["family"] == "cluster":
         assert plan["team"] <= limits["largest_cluster"]
-    elif plan["family"] != "block":  # blocks that wait for each other must all be on the card
+    elif plan["family"] not in ("direct", "block"):
+        # Blocks that wait for each other must all be on the card.
         assert plan["team"] * plan["teams"] <= limits["multiprocessors"]
     # A shard's workspace is sized for the whole batch.
     larger = problem_of(*kind, 2 * groups, 3 * batch, hidden)

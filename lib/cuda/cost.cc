@@ -25,6 +25,18 @@ struct ByPass {
   }
 };
 
+// Blocks share a multiprocessor as far as its registers go, and warps a quarter of it.
+double direct_cycles(const Problem& problem, const Plan& plan, int concurrent) {
+  const int gates = problem.cell.gates, depth = plan.layout.depth;
+  const int warps = plan.layout.tile_threads / kWarp;
+  const int fit = std::max(512 / (95 + 10 * gates * depth) * 4 / warps, 1);
+  const int blocks = ceil_div(plan.tasks, concurrent), waves = ceil_div(blocks, fit);
+  const int together = ceil_div(blocks, waves);
+  const double step = 130 + 33 * depth + 20 * (together - 1) * warps +
+                      gates * (18 * depth + 26 * plan.lanes) * ceil_div(together * warps, 4);
+  return 8400 + waves * (310 * gates * depth + step * (problem.steps + 1.0));
+}
+
 // A step is a chain of product, pointwise maths and exchanges, unless one of them is kept busy.
 double resident_cycles(const Problem& problem, const Plan& plan, int concurrent) {
   const ByPass by{problem.backward};
@@ -72,7 +84,7 @@ double streamed_cycles(const Problem& problem, const Plan& plan, int concurrent)
   const double products = plan.family == Family::kPlain
                               ? chunks * (1200 + 60 * plan.rows)
                               : chunks * (100 + by(3.5, 5.2) * plan.rows) + 2100 * scaled +
-                                    by(2.2, 3.8) * (chunks - at.held) * concurrent * plan.team;
+                                    by(2.2, 3.8) * (chunks - at.held) * concurrent * at.multiplying;
   const double multiply = by(2500, 500) + products + by(16, 5) * at.jobs * plan.rows * element;
 
   const int rows = std::min(plan.rows, std::max(problem.batch, 1)), norms = problem.cell.norms;
@@ -94,6 +106,8 @@ double streamed_cycles(const Problem& problem, const Plan& plan, int concurrent)
 }  // namespace
 
 double estimate_microseconds(const Problem& problem, const Plan& plan, int concurrent) {
+  if (plan.family == Family::kDirect)
+    return direct_cycles(problem, plan, concurrent) / kCyclesPerMicrosecond;
   const double cycles =
       (plan.resident() ? resident_cycles : streamed_cycles)(problem, plan, concurrent);
   return ceil_div(plan.tasks, concurrent) * cycles / kCyclesPerMicrosecond;

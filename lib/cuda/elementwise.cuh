@@ -1,6 +1,7 @@
 // The kernel for cells without a recurrent matrix: one pass over memory.
 #pragma once
 
+#include "cuda/input_ring.cuh"
 #include "cuda/walk.cuh"
 
 namespace haste::cuda {
@@ -9,8 +10,6 @@ struct NoLink {
   HASTE_DEVICE void send(const void*) {}
   HASTE_DEVICE void deliver() {}
   HASTE_DEVICE void receive(void*) {}
-  template <class Real>
-  HASTE_DEVICE Statistics<Real> statistics(int, Share<Real>);  // such cells have no norms
 };
 
 template <class Pass>
@@ -23,8 +22,8 @@ __global__ __launch_bounds__(kElementwiseThreads) void elementwise_kernel(
   const InputRing<Pass, kElementwiseAhead> ring(0, threadIdx.x / kWarp);
   const bool live = item / per_row == sequence;
   NoLink link;
-  is_lean(call) ? walk<true>(call, place, live, ring, link)
-                : walk<false>(call, place, live, ring, link);
+  is_lean(call) ? walk<true, Pass>(call, place, live, ring, link)
+                : walk<false, Pass>(call, place, live, ring, link);
 }
 
 }  // namespace haste::cuda

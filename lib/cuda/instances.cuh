@@ -4,6 +4,7 @@
 #include "cells/registry.h"
 #include "core/backward.h"
 #include "core/forward.h"
+#include "cuda/direct.cuh"
 #include "cuda/elementwise.cuh"
 #include "cuda/kernels.h"
 #include "cuda/resident.cuh"
@@ -16,6 +17,14 @@ struct Kernels {
   template <int kLanes, bool kExact>
   using Pass = std::conditional_t<kBackward, Backward<Cell, T, Units<RealOf<T>, kLanes, kExact>>,
                                   Forward<Cell, T, Units<RealOf<T>, kLanes, kExact>>>;
+
+  template <int kLanes, int kDepth = direct_pieces(kLanes)>
+  static auto direct(int depth) {
+    if constexpr (kDepth > 1) {
+      if (depth < kDepth) return direct<kLanes, kDepth - 1>(depth);
+    }
+    return direct_kernel<Pass<kLanes, false>, kDepth>;
+  }
 
   // float32 has approximate activations only where it also has tensor cores.
   static auto find(const Plan& plan) {
@@ -30,6 +39,8 @@ struct Kernels {
           return resident_kernel<Pass<kNarrowLanes, false>>;
         if constexpr (Cell::kNorms == 0) {
           if (plan.resident()) return resident_kernel<Pass<4, false>>;
+          if (plan.family == Family::kDirect)
+            return plan.lanes == 1 ? direct<1>(plan.layout.depth) : direct<2>(plan.layout.depth);
         }
       }
       return streamed_kernel<Pass<kLanes, kWide>, false>;

@@ -12,16 +12,29 @@ namespace {
 constexpr int kSector = 32, kShareBytes = 16;
 constexpr size_t kAlignment = 256;
 
-int ring_bytes(const Problem& problem, const Plan& plan, int ahead, int threads) {
+int input_planes(const Problem& problem) {
   const CellInfo& cell = problem.cell;
-  const int planes = problem.backward ? cell.saved + 1 + cell.reads_previous : cell.gates;
+  return problem.backward ? cell.saved + 1 + cell.reads_previous : cell.gates;
+}
+
+int ring_bytes(const Problem& problem, const Plan& plan, int ahead, int threads) {
   return threads / kWarp * ahead *
-         ring_slot_bytes(planes, plan.lanes * size_of(problem.dtype),
-                         problem.backward && cell.norms);
+         ring_slot_bytes(input_planes(problem), plan.lanes * size_of(problem.dtype),
+                         problem.backward && problem.cell.norms);
 }
 
 size_t carry_planes(const Problem& problem) {
   return problem.cell.states + problem.backward * problem.cell.vectors;
+}
+
+// Two copies of the operand, as much again that is never read, and the ring of inputs.
+void lay_out_direct(const Problem& problem, Plan& plan) {
+  Layout& at = plan.layout;
+  at.tile_threads = ceil_div(problem.width, kSlab) * kWarp;
+  at.depth = ceil_div(problem.width * size_of(problem.dtype), kPieceBytes);
+  at.ring = 2 * 2 * plan.rows * direct_row_bytes(problem.sent_planes(), at.depth);
+  at.shared_bytes =
+      at.ring + kDirectAhead * plan.rows * direct_input_bytes(input_planes(problem), at.depth);
 }
 
 // Forward, a block multiplies all of h into its own gates. Backward, it multiplies its own gates'
@@ -108,7 +121,9 @@ void lay_out_streamed(const Problem& problem, const Limits& limits, Plan& plan) 
   at.outputs = round_up(problem.received_planes() * at.units, kChunk);
   at.depth = ceil_div(ceil_div(problem.sent_planes() * at.units, kChunk), plan.splits);
   if (!plain) at.depth = round_up(at.depth, kStageChunks);
-  at.jobs = ceil_div(ceil_div(at.outputs, kPanel) * plan.splits, plan.team);
+  const int panels = ceil_div(at.outputs, kPanel);
+  at.jobs = ceil_div(panels, plan.team / plan.splits);
+  at.multiplying = ceil_div(panels, at.jobs) * plan.splits;
   at.slab_bytes = plan.rows * kSlab * (plain ? size_of(real_of(problem.dtype)) : 2);
   at.plane_bytes = at.units / kSlab * at.slab_bytes;
   const int chunk_bytes = kChunk / kSlab * at.slab_bytes;
@@ -124,7 +139,7 @@ void lay_out_streamed(const Problem& problem, const Limits& limits, Plan& plan) 
     at.shared_bytes = at.weights + slots * kStageBytes;
     at.packed_bytes = slots < stages ? size_t(stages) * kStageBytes : 0;
     // L2 has two halves that both cache what is read, and the other buffers need room too.
-    const int room = limits.l2_bytes / 5 * 2 / kStageBytes / (plan.teams * plan.team);
+    const int room = limits.l2_bytes / 5 * 2 / kStageBytes / (plan.teams * at.multiplying);
     at.kept = stages - slots <= room ? at.chunks() : room * kStageChunks;
   }
   const size_t slabs = size_t(plan.splits) * at.depth * (kChunk / kSlab);
@@ -141,7 +156,7 @@ void lay_out_streamed(const Problem& problem, const Limits& limits, Plan& plan) 
   at.tiles_at = tiles * 2 * kCounterBytes;
   at.zeroed_bytes = at.tiles_at + tiles * at.mail_bytes;
   at.packed_at = at.zeroed_bytes + tiles * at.tile_workspace;
-  at.workspace_bytes = at.packed_at + plan.teams * plan.team * at.packed_bytes;
+  at.workspace_bytes = at.packed_at + plan.teams * at.multiplying * at.packed_bytes;
 }
 
 }  // namespace
@@ -150,6 +165,8 @@ void lay_out(const Problem& problem, const Limits& limits, Plan& plan) {
   plan.layout = {};
   if (plan.family == Family::kElementwise) {
     plan.layout.shared_bytes = ring_bytes(problem, plan, kElementwiseAhead, kElementwiseThreads);
+  } else if (plan.family == Family::kDirect) {
+    lay_out_direct(problem, plan);
   } else if (plan.resident()) {
     lay_out_resident(problem, limits, plan);
   } else {

@@ -8,13 +8,14 @@ namespace haste::cuda {
 
 enum class Family {
   kElementwise,  // no R: every unit runs on its own
+  kDirect,       // R in the registers of warps that also do the pointwise maths
   kBlock,        // R resident in one block
   kCluster,      // R resident in a cluster, which exchanges through shared memory
   kGrid,         // R resident in blocks of a cooperative grid, which exchange through L2
   kStreamed,     // R partly in shared memory and partly read at every step
   kPlain,        // like kStreamed, but without tensor cores
 };
-constexpr std::array kFamilyNames = {"elementwise", "block",    "cluster",
+constexpr std::array kFamilyNames = {"elementwise", "direct",   "block", "cluster",
                                      "grid",        "streamed", "plain"};
 
 constexpr int kMaxCluster = 16;

@@ -16,7 +16,7 @@ HASTE_DEVICE void multiply_plainly(const Team& team, int warp) {
     return Quad<T>::each([&](int i) { return x.v[i] + __shfl_xor_sync(~0u, x.v[i], distance); });
   };
   for_each_product<T>(team, [&](const StreamedTile<T>& tile, int n) {
-    Party{multiplier_barrier(), int(threadIdx.x)}.await(team, tile.operand_counter(), n + 1);
+    Party{multiplier_barrier(), int(threadIdx.x)}.await(team.size, tile.operand_counter(), n + 1);
 #pragma unroll 1
     for (int output = jobs.first_output; output < at.outputs; output += jobs.stride) {
       Quad<T> sums[kRows] = {};

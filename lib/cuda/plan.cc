@@ -19,6 +19,7 @@ bool needs_plain(const Problem& problem, const Limits& limits) {
 
 // The rows of a tile are a multiple of this.
 int row_grain(Family family) {
+  if (family == Family::kDirect) return 2;
   return family == Family::kStreamed ? kBandRows : family == Family::kPlain ? kResidentRows : 1;
 }
 
@@ -33,6 +34,7 @@ class Search {
     } else if (needs_plain(problem_, limits_) || limits_.family == int(Family::kPlain)) {
       streamed(Family::kPlain, kPlainRowBytes / size_of(real_of(problem_.dtype)));
     } else {
+      direct();
       resident();
       streamed(Family::kStreamed, kStreamedRows);
     }
@@ -48,6 +50,13 @@ class Search {
     plan.teams = std::min<int64_t>(plan.tasks, INT_MAX);
     lay_out(problem_, limits_, plan);
     found_.push_back(plan);
+  }
+
+  void direct() {
+    const int pieces = ceil_div(problem_.width * size_of(problem_.dtype), kPieceBytes);
+    if (problem_.cell.norms) return;
+    for (int lanes = 1; lanes <= 2 && pieces <= direct_pieces(lanes); ++lanes)
+      consider(Family::kDirect, 1, 1, 2 * lanes, lanes, 1, limits_.multiprocessors);
   }
 
   void resident() {
@@ -93,10 +102,19 @@ class Search {
           splits * ceil_div(panels, ceil_div(panels, limits_.multiprocessors / splits));
       for (int tiles = 1; tiles <= kStreamedTiles; ++tiles) {
         for (int rows = row_grain(family); rows <= most_rows; rows += row_grain(family)) {
-          consider(family, team, tiles, rows, lanes, splits, limits_.multiprocessors / team);
+          const int fit = limits_.multiprocessors / team;
+          consider(family, team, tiles, rows, lanes, splits, fit);
+          // Multiprocessors that are left over can share the pointwise work.
+          const int teams = std::min<int64_t>(fit, tasks(tiles * rows));
+          if (const int wider = limits_.multiprocessors / teams; wider > team)
+            consider(family, wider, tiles, rows, lanes, splits, teams);
         }
       }
     }
+  }
+
+  int64_t tasks(int rows) const {
+    return int64_t{std::max(problem_.groups, 1)} * ceil_div(std::max(problem_.batch, 1), rows);
   }
 
   // `fit` teams can be on the GPU at once.
@@ -113,7 +131,7 @@ class Search {
     const bool oversized = per_group * int64_t{tiles} * (rows - grain) >= batch ||
                            per_group * int64_t{tiles - 1} * rows >= batch;
     if (oversized && limits_.rows < 0 && limits_.tiles < 0) return;
-    plan.tasks = int64_t{std::max(problem_.groups, 1)} * per_group;
+    plan.tasks = tasks(tiles * rows);
     plan.teams = std::min<int64_t>(plan.tasks, plan.cooperative() ? fit : INT_MAX / team);
     lay_out(problem_, limits_, plan);
     while (plan.layout.workspace_bytes > workspace_ && plan.teams > 1) {
@@ -170,6 +188,8 @@ std::string describe(const Plan& plan) {
   const auto text = [](int64_t number) { return std::to_string(number); };
   const std::string name = std::string(kFamilyNames[int(plan.family)]) + " kernel";
   if (plan.family == Family::kElementwise) return name + ", as the cell has no recurrent matrix";
+  if (plan.family == Family::kDirect)
+    return name + ": " + text(plan.tasks) + " block(s), each with all of R in registers";
   const Layout& layout = plan.layout;
   const std::string held = text(100 * layout.held / layout.chunks()) + "% of R ";
   const std::string why =

@@ -3,6 +3,7 @@
 // A team of blocks holds one copy of R and takes tiles * rows sequences of one group through all
 // their steps. In each block, eight multiplier warps do the product and the other warps do the
 // cell's pointwise maths. Tiles take turns, so that both kinds of warp and the exchange overlap.
+// Only in the direct family does each warp do both.
 #pragma once
 
 #include <string>
@@ -31,8 +32,20 @@ constexpr int kStreamedRows = 64, kStreamedTiles = 6;
 constexpr int kPlainRowBytes = 64;  // a tile of the plain family has this many bytes per unit
 constexpr int kPanel = kMultipliers * kChunk;  // outputs of one job of a streamed block
 
-constexpr int kResidentAhead = 4,
-              kElementwiseAhead = 12;  // steps by which inputs are fetched early
+// The steps by which inputs are fetched early.
+constexpr int kResidentAhead = 4, kDirectAhead = 8, kElementwiseAhead = 12;
+
+// In a direct block, a plane of a sequence is a few pieces long. Two lanes serve only short ones.
+constexpr int kPieceBytes = 64;
+constexpr int direct_pieces(int lanes) { return lanes == 1 ? 4 : 2; }
+
+// One sequence's part of a direct block's operand, and of a step's inputs with their control.
+constexpr int direct_row_bytes(int planes, int pieces) {
+  return round_up(planes, 2) * pieces * kPieceBytes;
+}
+constexpr int direct_input_bytes(int planes, int pieces) {
+  return ((planes + 1) * pieces | 1) * kPieceBytes;  // which puts neighbours in different banks
+}
 
 // A streamed product goes by stages of a few chunks, and has a ring of several stages of operand.
 constexpr int kStageChunks = 2, kStages = 4, kBandRows = 16;
@@ -45,13 +58,14 @@ constexpr int kCounterBytes = 128;  // counters in global memory each have a cac
 struct Layout {
   int units;         // per block; streamed: per row. A multiple of kSlab.
   int outputs;       // of a block's product; streamed: of the team's. A multiple of kChunk.
-  int depth;         // chunks summed by one job
+  int depth;         // chunks summed by one job; direct: pieces of a plane
   int jobs;          // of the busiest warp
+  int multiplying;   // streamed: how many of the team's blocks have jobs
   int held;          // of its chunks, how many are in registers; streamed: in shared memory
   int kept;          // streamed: of its other chunks, how many L2 is asked to keep
   int slab_bytes;    // of the operand
   int plane_bytes;   // of the operand: the slabs of `units`
-  int tile_threads;  // resident: pointwise threads of a tile
+  int tile_threads;  // direct and resident: pointwise threads of a tile
 
   // Resident, in each tile's shared memory.
   int operand, operand_bytes, product, product_bytes, source_bytes, pair_bytes, sources;

@@ -1,6 +1,7 @@
 // The kernel that keeps all of R on the chip: the block, cluster and grid families.
 #pragma once
 
+#include "cuda/input_ring.cuh"
 #include "cuda/resident_link.cuh"
 #include "cuda/resident_multiplier.cuh"
 #include "cuda/walk.cuh"
@@ -14,7 +15,7 @@ HASTE_DEVICE void run_pointwise(const Team& team, int warp) {
   ResidentLink<Pass, kFamily> link(team, tile, warp % tile_warps * kWarp + lane_index());
   const Place place = team.place(tile, link.row, team.rank * at.units + link.unit);
   const bool live = link.present && link.row < team.live_rows(tile) && place.unit < team.call.width;
-  walk<kFamily == Family::kBlock || kFamily == Family::kCluster>(
+  walk<kFamily == Family::kBlock || kFamily == Family::kCluster, Pass>(
       team.call, place, live, InputRing<Pass, kResidentAhead>(at.ring, warp), link);
 }
 

@@ -6,6 +6,15 @@
 #include "cuda/run.h"
 
 namespace haste::cuda {
+namespace {
+
+int block_threads(const Plan& plan) {
+  if (plan.family == Family::kElementwise) return kElementwiseThreads;
+  if (plan.family == Family::kDirect) return plan.layout.tile_threads;
+  return plan.resident() ? kBlockThreads : kStreamedThreads;
+}
+
+}  // namespace
 
 void run(const Call& call, const Plan& plan, cudaStream_t stream) {
   if (call.sequences() == 0) return;
@@ -21,17 +30,18 @@ void run(const Call& call, const Plan& plan, cudaStream_t stream) {
     together.id = cudaLaunchAttributeClusterDimension;
     together.val.clusterDim = {unsigned(plan.team), 1, 1};
   }
-  const int threads = plan.family == Family::kElementwise ? kElementwiseThreads
-                      : plan.resident()                   ? kBlockThreads
-                                                          : kStreamedThreads;
   for (int64_t first = 0; first < plan.tasks; first += plan.teams) {
     if (plan.cooperative()) {
       check(cudaMemsetAsync(call.workspace, 0, plan.layout.zeroed_bytes, stream),
             "clear the workspace");
     }
     const unsigned blocks = std::min<int64_t>(plan.teams, plan.tasks - first) * plan.team;
-    const cudaLaunchConfig_t launch{dim3(blocks), dim3(threads), size_t(plan.layout.shared_bytes),
-                                    stream,       &together,     1};
+    const cudaLaunchConfig_t launch{dim3(blocks),
+                                    dim3(block_threads(plan)),
+                                    size_t(plan.layout.shared_bytes),
+                                    stream,
+                                    &together,
+                                    1};
     const void* arguments[] = {&call, &plan, &first};
     check(cudaLaunchKernelExC(&launch, kernel, const_cast<void**>(arguments)), "launch the kernel");
   }

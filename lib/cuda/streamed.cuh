@@ -23,8 +23,10 @@ __global__ __launch_bounds__(kStreamedThreads,
     }
     // On Hopper, the last four warps give most of their registers to the others.
     const int warp = warp_index();
+    const bool multiplies = team.rank < plan.layout.multiplying;
     if (warp < kMultipliers) {
       if constexpr (kIsHopper) raise_registers<104>();
+      if (!multiplies) return;
       if constexpr (kStreams) {
         StreamedMultiplier<T, Pass::kBackward>(team, warp).run();
       } else {
@@ -35,6 +37,7 @@ __global__ __launch_bounds__(kStreamedThreads,
       StreamedPointwise<Pass, kStreams>(team, warp - kMultipliers).run();
     } else {
       if constexpr (kIsHopper) lower_registers<32>();
+      if (!multiplies && warp % 4 != 3) return;  // the last warp signals for the pointwise ones
       if (warp % 4 >= 2) return signal<T, Pass::kBackward>(team, warp % 2);
       if constexpr (kStreams) fetch_stages<T>(team);
     }

@@ -86,7 +86,7 @@ class StreamedPointwise {
 
   // Waits for product number `products`, counted from 1.
   HASTE_DEVICE void meet(const Tile& tile, int products) const {
-    if (products > 0) party_.await(team_, tile.product_counter(), products);
+    if (products > 0) party_.await(at_.multiplying, tile.product_counter(), products);
   }
 
   HASTE_DEVICE void depart(const Tile& tile) const { tile.operand_barrier().arrive(); }

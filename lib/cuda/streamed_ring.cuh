@@ -27,7 +27,7 @@ struct Ring {
         stages(jobs.count * job_stages),
         slots(uniform(at.held / kStageChunks)),
         packed(static_cast<char*>(team.call.workspace) + at.packed_at +
-               blockIdx.x * at.packed_bytes) {}
+               (team.index * at.multiplying + team.rank) * at.packed_bytes) {}
 
   HASTE_DEVICE uint32_t weights_at(int index) const {
     return memory + at.weights + index * kStageBytes;

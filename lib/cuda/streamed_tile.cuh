@@ -11,9 +11,9 @@ struct Party {
   Barrier barrier;
   int thread;
 
-  // Waits until every block of the team has released the counter `rounds` times.
-  HASTE_DEVICE void await(const Team& team, const uint32_t* counter, uint32_t rounds) const {
-    if (thread == 0) await_counter(counter, rounds * team.size);
+  // Waits until each of `blocks` blocks has released the counter `rounds` times.
+  HASTE_DEVICE void await(int blocks, const uint32_t* counter, uint32_t rounds) const {
+    if (thread == 0) await_counter(counter, rounds * blocks);
     barrier.sync();
   }
 };
@@ -64,7 +64,7 @@ struct Jobs {
 
   HASTE_DEVICE Jobs(const Team& team, int warp) {
     const Plan& plan = team.plan;
-    const int panel = team.rank / plan.splits, panels = plan.team / plan.splits;
+    const int panel = team.rank / plan.splits, panels = plan.layout.multiplying / plan.splits;
     count = uniform(ceil_div(ceil_div(plan.layout.outputs, kPanel) - panel, panels));
     split = uniform(team.rank % plan.splits), first_input = split * plan.layout.depth * kChunk;
     first_output = uniform(panel * kPanel + warp * kChunk), stride = uniform(panels * kPanel);

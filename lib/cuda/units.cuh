@@ -120,7 +120,9 @@ struct Units {
 
   template <class T>
   static HASTE_DEVICE Units load(const T* from) {
-    if constexpr (sizeof(T) == 2) {
+    if constexpr (kLanes == 1) {
+      return Units(Real(*from));
+    } else if constexpr (sizeof(T) == 2) {
       const auto words = *reinterpret_cast<const Packet<uint32_t, kLanes / 2>*>(from);
       return each([&](int i) {
         const float2 pair = unpack<T>(words.at[i / 2]);
@@ -134,7 +136,9 @@ struct Units {
 
   template <class T>
   HASTE_DEVICE void store(T* to) const {
-    if constexpr (sizeof(T) == 2) {
+    if constexpr (kLanes == 1) {
+      *to = T(v[0]);
+    } else if constexpr (sizeof(T) == 2) {
       Packet<uint32_t, kLanes / 2> words;
       HASTE_UNROLL
       for (int i = 0; i < kLanes / 2; ++i) words.at[i] = pack<T>(v[2 * i], v[2 * i + 1]);

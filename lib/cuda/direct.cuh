@@ -1,0 +1,31 @@
+// The kernel for the smallest R. Each warp holds R's part for one slab of units in registers, and
+// takes its gates straight from the tensor cores' sums, so a step has a single barrier.
+#pragma once
+
+#include "cuda/direct_link.cuh"
+#include "cuda/direct_ring.cuh"
+#include "cuda/walk.cuh"
+
+namespace haste::cuda {
+
+template <class Pass, int kDepth>
+__global__ __launch_bounds__(kRoleThreads, 1) void direct_kernel(const __grid_constant__ Call call,
+                                                                 const __grid_constant__ Plan plan,
+                                                                 int64_t first_task) {
+  if constexpr (kHasTensorKernels) {
+    const Team team(call, plan, first_task);
+    DirectLink<Pass, kDepth> link(team);
+    const DirectRing<Pass, kDepth> ring(team, link.place);
+    // The last two differ in what the compiler knows. A branch around the stores for backward would
+    // keep them from overlapping the product.
+    if (!is_lean(call)) {
+      walk<false, Pass>(call, link.place, true, ring, link);
+    } else if (Pass::kBackward || call.saved) {
+      walk<true, Pass>(call, link.place, true, ring, link);
+    } else {
+      walk<true, Pass>(call, link.place, true, ring, link);
+    }
+  }
+}
+
+}  // namespace haste::cuda
