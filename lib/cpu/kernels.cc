@@ -13,37 +13,58 @@ constexpr int kPanel = 2 * kRegisterLanes<Real>;
 constexpr int kTileRows = kRegisters == 32 ? 12 : 6;
 constexpr int kTileDepth = 128;  // keeps a tile of R in the first cache, and rounding errors small
 
+// Each round interleaves the first half of the lines with the second.
+template <class X, size_t... kLane>
+HASTE_INLINE void transpose(X (&lines)[X::kLanes], std::index_sequence<kLane...>) {
+  constexpr int kHalf = X::kLanes / 2;
+  HASTE_UNROLL
+  for (int round = 1; round < X::kLanes; round *= 2) {
+    X mixed[X::kLanes];
+    HASTE_UNROLL
+    for (int i = 0; i < X::kLanes; ++i) {
+      mixed[i] =
+          typename X::Values{lines[kLane % 2 * kHalf + i / 2].v[i % 2 * kHalf + kLane / 2]...};
+    }
+    HASTE_UNROLL
+    for (int i = 0; i < X::kLanes; ++i) lines[i] = mixed[i];
+  }
+}
+
+// Packs the columns from `first` to `end`, in squares.
 template <class T, class Real = RealOf<T>>
-void pack_panel(const Call& call, const Workspace& space, size_t group, size_t first_column) {
+void pack_columns(const Call& call, const Workspace& space, size_t group, size_t first,
+                  size_t end) {
   using X = Simd<Real>;
-  const size_t columns = call.received_planes() * call.width;
-  const T* source = static_cast<const T*>(call.recurrent) + group * space.depth * columns;
-  Real* panel = space.packed_at<Real>(call, group) + first_column * space.depth;
-  for (size_t k = 0; k < space.depth; k += X::kLanes) {
-    for (size_t j = 0; j < kPanel<Real>; j += X::kLanes) {
-      const size_t column = first_column + j;
-      const T* corner = source + (call.backward ? column * space.depth + k : k * columns + column);
-      for (int i = 0; i < X::kLanes; ++i) {
-        const size_t offset = i * (call.backward ? space.depth : columns);
-        const X line = column < columns ? X::load(corner + offset) : X(0);
-        if (call.backward) {
-          for (int l = 0; l < X::kLanes; ++l) panel[(k + l) * kPanel<Real> + j + i] = line.v[l];
-        } else {
-          line.store(panel + (k + i) * kPanel<Real> + j);
-        }
-      }
+  const size_t columns = call.received_planes() * call.width, depth = space.depth;
+  const bool backward = call.backward;
+  const T* source = static_cast<const T*>(call.recurrent) + group * depth * columns;
+  Real* const packed = space.packed_at<Real>(call, group);
+  for (size_t k = 0; k < depth; k += X::kLanes) {
+    for (size_t column = first; column < end; column += X::kLanes) {
+      const T* corner = source + (backward ? column * depth + k : k * columns + column);
+      X lines[X::kLanes];
+      HASTE_UNROLL
+      for (int i = 0; i < X::kLanes; ++i)
+        lines[i] = column < columns ? X::load(corner + i * (backward ? depth : columns)) : X(0);
+      if (backward) transpose(lines, std::make_index_sequence<X::kLanes>{});
+      const size_t within = column % kPanel<Real>;
+      HASTE_UNROLL
+      for (int i = 0; i < X::kLanes; ++i)
+        lines[i].store(packed + (column - within) * depth + (k + i) * kPanel<Real> + within);
     }
   }
 }
 
 template <class T>
 void pack(const Call& call, Crew& crew) {
-  constexpr size_t kColumns = kPanel<RealOf<T>>;
+  // Forward, wide strips read long runs of each row of R.
+  const size_t strip = call.backward ? kPanel<RealOf<T>> : 256;
   const Workspace space(call);
-  const size_t panels = space.columns / kColumns, all = panels * call.groups;
+  const size_t strips = ceil_div(space.columns, strip), all = strips * call.groups;
   crew.run([&](int part) {
     for (size_t i = all * part / crew.size(); i < all * (part + 1) / crew.size(); ++i) {
-      pack_panel<T>(call, space, i / panels, i % panels * kColumns);
+      const size_t first = i % strips * strip;
+      pack_columns<T>(call, space, i / strips, first, smaller(first + strip, space.columns));
     }
   });
 }
