@@ -108,7 +108,8 @@ struct PassBase : RowMaths<kBackward_, X_> {
                              call.control_width > kNarrowControl);
     HASTE_UNROLL
     for (int s = 0; s < Cell::kStates; ++s) {
-      fixed.has_history[s] = call.history[s], fixed.history[s] = at_unit(call.history[s], Real{});
+      fixed.has_history[s] = live && call.history[s];
+      fixed.history[s] = at_unit(call.history[s], Real{});
       fixed.blends[s] = call.template blend<Real>(s);
     }
     if (!live) return fixed;

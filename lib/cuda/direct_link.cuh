@@ -25,6 +25,8 @@ class DirectLink {
   static constexpr int kRowBytes = direct_row_bytes(Pass::kSent, kDepth);
 
  public:
+  static constexpr bool kRefillsLate = false;
+
   Place place;
 
   // A barrier must follow before the first send().

@@ -7,6 +7,7 @@
 namespace haste::cuda {
 
 struct NoLink {
+  static constexpr bool kRefillsLate = false;
   HASTE_DEVICE void send(const void*) {}
   HASTE_DEVICE void deliver() {}
   HASTE_DEVICE void receive(void*) {}

@@ -102,7 +102,7 @@ void lay_out_resident(const Problem& problem, const Limits& limits, Plan& plan) 
       plan.team > 1 ? 1 + problem.cell.norms : 0;  // the operand's, then each norm's
   at.tile_bytes = round_up(at.outbox + outboxes * at.plane_bytes, 128);
   at.ring = plan.tiles * at.tile_bytes;
-  at.weights = at.ring + ring_bytes(problem, plan, kResidentAhead, plan.tiles * at.tile_threads);
+  at.weights = at.ring + ring_bytes(problem, plan, kResidentAhead, plan.pointwise_threads());
   at.shared_bytes = at.weights + (at.chunks() - at.held) * kMultipliers * kChunkBytes;
 
   if (!grid) return;

@@ -26,34 +26,32 @@ class Mail {
     store_relaxed(displace(memory_, offset, 1), vector);
   }
 
-  // Waits for the vectors at first, first + stride and so on, up to `end`, and calls
-  // take(offset, vector, exists) for each. Some calls fill up a batch.
-  template <class Take>
-  HASTE_DEVICE void collect(uint32_t first, uint32_t stride, uint32_t end, Take take) const {
-#pragma unroll 1
-    for (; first < end; first += kMailBatch * stride) {
-      uint4 vectors[kMailBatch] = {};
-      uint32_t missing =
-          0;  // a bit for each. Asking again for only those keeps L2 free for writers.
+  // Waits for a batch of vectors at first, first + stride and so on, below `end`, and calls
+  // take(offset, vector, exists) for each. Those that do not exist are zeros.
+  template <class Stride, class Take>
+  HASTE_DEVICE void collect(int first, Stride stride, int end, Take take) const {
+    uint4 vectors[kMailBatch] = {};
+    // A bit for each. Asking again for only those keeps L2 free for writers.
+    uint32_t missing = 0;
+    HASTE_UNROLL
+    for (int i = kMailBatch - 1; i >= 0; --i)
+      missing = __funnelshift_l(first + i * stride - end, missing, 1);
+    do {
+      const char* address = displace(memory_, first, 1);
       HASTE_UNROLL
-      for (int i = 0; i < kMailBatch; ++i) missing |= (first + i * stride < end) << i;
-      do {
-        const char* address = displace(memory_, first, 1);
-        HASTE_UNROLL
-        for (int i = 0; i < kMailBatch; ++i, address += stride) {
-          asm volatile("" : "+l"(address));  // or every address would hold registers
-          load_relaxed(vectors[i], address, missing & 1 << i);
-        }
-        uint32_t stamps = 0;
-        HASTE_UNROLL
-        for (int i = kMailBatch - 1; i >= 0; --i) stamps = 2 * stamps + (vectors[i].x & 1);
-        missing &= stamps ^ -stamp_;
-      } while (missing);
-      HASTE_UNROLL
-      for (int i = 0; i < kMailBatch; ++i) {
-        vectors[i].x &= ~1u;
-        take(first + i * stride, vectors[i], first + i * stride < end);
+      for (int i = 0; i < kMailBatch; ++i, address += stride) {
+        // Or every address would hold registers.
+        if constexpr (std::is_integral_v<Stride>) asm volatile("" : "+l"(address));
+        load_relaxed(vectors[i], address, missing & 1 << i);
       }
+      uint32_t stamps = 0;
+      for (const uint4& vector : vectors) stamps = __funnelshift_r(stamps, vector.x, 1);
+      missing &= stamps >> (32 - kMailBatch) ^ -stamp_;
+    } while (missing);
+    HASTE_UNROLL
+    for (int i = 0; i < kMailBatch; ++i) {
+      vectors[i].x &= ~1u;
+      take(first + i * stride, vectors[i], i * stride < end - first);
     }
   }
 

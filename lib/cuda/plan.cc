@@ -140,7 +140,7 @@ class Search {
     }
     const Layout& layout = plan.layout;
     if (layout.workspace_bytes > workspace_ || layout.shared_bytes > limits_.shared_bytes ||
-        layout.tile_threads * tiles > kRoleThreads) {
+        plan.pointwise_threads() > kRoleThreads) {
       return;
     }
     plan.microseconds = estimate_microseconds(problem_, plan, std::min(fit, plan.teams));

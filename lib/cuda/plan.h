@@ -97,6 +97,7 @@ struct Plan {
   Layout layout;
 
   HASTE_INLINE bool resident() const { return family >= Family::kBlock && family <= Family::kGrid; }
+  HASTE_INLINE int pointwise_threads() const { return tiles * layout.tile_threads; }
   HASTE_INLINE bool cooperative() const { return family >= Family::kGrid; }
 };
 

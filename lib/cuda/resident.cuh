@@ -8,27 +8,52 @@
 
 namespace haste::cuda {
 
-template <class Pass, Family kFamily>
+// For four warps of a block whose threads all began with an equal share.
+template <int kRegisters>
+HASTE_DEVICE void set_registers() {
+  if constexpr (kRegisters > kPairRegisters / 2) raise_registers<kRegisters>();
+  if constexpr (kRegisters < kPairRegisters / 2) lower_registers<kRegisters>();
+}
+
+template <class Pass, Family kFamily, bool kLean = true>
 HASTE_DEVICE void run_pointwise(const Team& team, int warp) {
   const Layout& at = team.plan.layout;
   const int tile_warps = at.tile_threads / kWarp, tile = uniform(warp / tile_warps);
   ResidentLink<Pass, kFamily> link(team, tile, warp % tile_warps * kWarp + lane_index());
   const Place place = team.place(tile, link.row, team.rank * at.units + link.unit);
   const bool live = link.present && link.row < team.live_rows(tile) && place.unit < team.call.width;
-  walk<kFamily == Family::kBlock || kFamily == Family::kCluster, Pass>(
-      team.call, place, live, InputRing<Pass, kResidentAhead>(at.ring, warp), link);
+  walk<kLean, Pass>(team.call, place, live, InputRing<Pass, kResidentAhead>(at.ring, warp), link);
 }
 
-// The fastest steps get lean loops of their own.
 template <class Pass>
-HASTE_DEVICE void choose_pointwise(const Team& team, int warp) {
+HASTE_DEVICE void run_lean(const Team& team, int warp) {
   const Family family = team.plan.family;
-  if (warp * kWarp >= team.plan.tiles * team.plan.layout.tile_threads) return;
   if (family == Family::kGrid) return run_pointwise<Pass, Family::kGrid>(team, warp);
-  if (!is_lean(team.call)) return run_pointwise<Pass, kBlockOrCluster>(team, warp);
   if (kHasClusters && family == Family::kCluster)
     return run_pointwise<Pass, Family::kCluster>(team, warp);
   run_pointwise<Pass, Family::kBlock>(team, warp);
+}
+
+// Where the multipliers take registers from them, the pointwise warps have kRegisters each. If half
+// of those are idle, the rest get theirs too, and loops that are compiled to use them.
+template <class Pass, int kRegisters>
+HASTE_DEVICE void choose_pointwise(const Team& team, int warp) {
+  const bool busy = warp * kWarp < team.plan.pointwise_threads();
+  if constexpr (kRegisters < kPairRegisters / 2) {
+    constexpr int kFewest = 24;
+    if (is_lean(team.call) && team.plan.pointwise_threads() <= kRoleThreads / 2) {
+      if (warp >= kMultipliers / 2) return set_registers<kFewest>();
+      set_registers<2 * kRegisters - kFewest>();
+      if (busy) run_lean<Pass>(team, warp);
+      return;
+    }
+    set_registers<kRegisters>();
+  }
+  if (!busy) return;
+  if (is_lean(team.call)) return run_lean<Pass>(team, warp);
+  if (team.plan.family == Family::kGrid)
+    return run_pointwise<Pass, Family::kGrid, false>(team, warp);
+  run_pointwise<Pass, kBlockOrCluster, false>(team, warp);
 }
 
 template <class Pass>
@@ -70,15 +95,15 @@ __global__ __launch_bounds__(kBlockThreads,
     const int warp = warp_index();
     constexpr int kChunks =
         register_chunks(kIsHopper ? kManyChunks : kFewChunks, Pass::Cell::kNorms);
-    constexpr int kPointwiseRegisters = Pass::X::kLanes > kNarrowLanes ? 88
-                                        : Pass::kBackward              ? 72
-                                                                       : 80;
+    constexpr int kPointwiseRegisters = kChunks == kFewChunks            ? kPairRegisters / 2
+                                        : Pass::X::kLanes > kNarrowLanes ? 88
+                                        : Pass::kBackward                ? 72
+                                                                         : 80;
     if (warp < kMultipliers) {
-      if constexpr (kChunks == kManyChunks) raise_registers<kPairRegisters - kPointwiseRegisters>();
+      set_registers<kPairRegisters - kPointwiseRegisters>();
       ResidentMultiplier<typename Pass::T, Pass::kBackward, kChunks>(team, warp).run();
     } else {
-      if constexpr (kChunks == kManyChunks) lower_registers<kPointwiseRegisters>();
-      choose_pointwise<Pass>(team, warp - kMultipliers);
+      choose_pointwise<Pass, kPointwiseRegisters>(team, warp - kMultipliers);
     }
     if (cluster) cluster_sync();
   }

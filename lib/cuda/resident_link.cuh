@@ -16,6 +16,9 @@ class ResidentLink {
   static constexpr int kSlabThreads = kSlab / X::kLanes;
 
  public:
+  // Loads return in order, so a grid's mail must not queue behind inputs from memory.
+  static constexpr bool kRefillsLate = kFamily == Family::kGrid && !kBackward;
+
   int row, unit;  // in the tile and the block
   bool present;   // false for the threads that fill up a tile's last warp
 
@@ -190,12 +193,17 @@ class ResidentLink {
     mailbox.expect(team * slice.bytes, thread_ == 0);
   }
 
-  // Ends a grid's all-gather.
+  // Ends a grid's all-gather. A warp's batch is contiguous, which makes its offsets constants.
   HASTE_DEVICE void fetch(int inbox, Mail mail, int bytes) const {
-    mail.collect(thread_ * 16, tile_.party_threads * 16, bytes,
-                 [&](int offset, uint4 vector, bool exists) {
-                   store_shared(tile_.memory + inbox + offset, vector, exists);
-                 });
+    constexpr int kBatchBytes = kMailBatch * 16;
+    int first = thread_ / kWarp * kWarp * kBatchBytes + thread_ % kWarp * 16;
+#pragma unroll 1
+    for (; first < bytes; first += tile_.party_threads * kBatchBytes) {
+      mail.collect(first, std::integral_constant<int, kWarp * 16>{}, bytes,
+                   [&](int offset, uint4 vector, bool exists) {
+                     store_shared(tile_.memory + inbox + offset, vector, exists);
+                   });
+    }
   }
 
   // Collects a grid's partial sums. Each thread adds up one vector of several sources on the way.
@@ -207,11 +215,13 @@ class ResidentLink {
     Sum total(0);
     tile_.product_barrier().sync();  // asking sooner would only slow the multipliers' stores
     if (thread_ * 16 < stride) {
-      tile_.mail(n_)
-          .from(tile_.team.rank * bytes)
-          .collect(thread_ * 16, stride, bytes, [&](int, uint4 vector, bool exists) {
-            if (exists) total = total + Sum::load(reinterpret_cast<const T*>(&vector));
-          });
+      const Mail mail = tile_.mail(n_).from(tile_.team.rank * bytes);
+#pragma unroll 1
+      for (int first = thread_ * 16; first < bytes; first += kMailBatch * stride) {
+        mail.collect(first, stride, bytes, [&](int, uint4 vector, bool) {
+          total = total + Sum::load(reinterpret_cast<const T*>(&vector));
+        });
+      }
       total.store(shared<T>(tile_.memory + at().product + thread_ * 16));
     }
     tile_.party_barrier().sync();

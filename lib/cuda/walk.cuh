@@ -64,10 +64,10 @@ HASTE_DEVICE void walk(const Call& call, const Place& place, bool live, Ring rin
     const auto out = step.take(carry);
     link.send(out.sent);
 
-    if (live && kLean) ring.refill(fixed, at, route.stride, left);
+    if (live && !Link::kRefillsLate) ring.refill(fixed, at, route.stride, left);
     if (live) Pass::store(step, carry, out);
     link.deliver();
-    if (live && !kLean) ring.refill(fixed, at, route.stride, left);
+    if (live && Link::kRefillsLate) ring.refill(fixed, at, route.stride, left);
     ring.turn();
   }
   link.receive(received);
