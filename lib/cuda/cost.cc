@@ -32,9 +32,10 @@ double direct_cycles(const Problem& problem, const Plan& plan, int concurrent) {
   const int fit = std::max(512 / (95 + 10 * gates * depth) * 4 / warps, 1);
   const int blocks = ceil_div(plan.tasks, concurrent), waves = ceil_div(blocks, fit);
   const int together = ceil_div(blocks, waves);
-  const double step = 130 + 33 * depth + 20 * (together - 1) * warps +
-                      gates * (18 * depth + 26 * plan.lanes) * ceil_div(together * warps, 4);
-  return 8400 + waves * (310 * gates * depth + step * (problem.steps + 1.0));
+  const double own = gates * (14 * depth + 22 * plan.lanes);
+  const double step = 160 + 30 * depth + own * (1 + 1.1 * (ceil_div(together * warps, 4) - 1)) +
+                      0.13 * own * (together - 1) * warps;
+  return 8000 + waves * (460 * gates * depth + step * (problem.steps + 1.0));
 }
 
 // A step is a chain of product, pointwise maths and exchanges, unless one of them is kept busy.
@@ -44,36 +45,39 @@ double resident_cycles(const Problem& problem, const Plan& plan, int concurrent)
   const CellInfo& cell = problem.cell;
   const bool scaled = problem.dtype == DType::kFloat32;
   const bool cluster = plan.family == Family::kCluster, grid = plan.family == Family::kGrid;
+  const bool cramped = !cell.norms && plan.pointwise_threads() > kRoleThreads / 2;
   const int chunks = at.chunks(), others = plan.tiles - 1;
 
   // Two warps share each tensor core, and one alone cannot fill it.
   const double load =
       std::max<double>(ceil_div(at.outputs / kChunk * plan.splits, 4) * at.depth, 1.5 * chunks);
-  const double multiply = by(190, 90) + 250 * scaled + by(37, 42) * load * at.held / chunks +
-                          195 * (chunks - at.held) + by(0, 40) * at.jobs;
+  const double multiply = by(210, 180) + by(220, 170) * scaled +
+                          by(40, 37) * load * at.held / chunks + by(170, 160) * (chunks - at.held) +
+                          by(0, 33) * at.jobs;
 
   const int warps = at.tile_threads / kWarp, values = plan.lanes * cell.gates * (1 + cell.norms);
   const double pointwise =
-      values * (by(31, 43) * ceil_div(warps, 4) + by(15, 14) * others * warps) +
-      by(60, 100) * (at.folded_sources > source_batch(plan.family, problem.backward)) +
-      10 * at.folded_sources * plan.lanes * problem.received_planes();
+      values * (by(22, 38) * ceil_div(warps, 4) + by(9.7, 4.7) * others * warps) +
+      by(40, 96) * (at.folded_sources > source_batch(plan.family, problem.backward)) +
+      by(8.3, 7.5) * at.folded_sources * plan.lanes * problem.received_planes() +
+      cramped * (by(48, 31) + by(250, 110) * scaled + by(250, 390) * grid);
 
   const double bytes = problem.backward ? at.scattered_bytes : plan.team * at.plane_bytes;
   const double per_byte =
-      grid ? 0.095 + by(0.00022, 0.00037) * concurrent * plan.team : cluster * by(0.118, 0.069);
-  const double transfer = bytes * per_byte,
-               latency = cluster * (by(150, 200) + 300 * scaled * others) + grid * by(1300, 2000);
-  const double norms = cell.norms * (790 + cluster * by(200, 80) + grid * by(1040, 710) +
-                                     by(0.15, 0.45) * at.share_bytes);
-  const double clashes =
-      others * (by(0.18, 0.6) * multiply + (grid ? by(400, 70) : by(0.25, 0) * transfer));
+      grid ? 0.043 + by(0.000091, 0.00023) * concurrent * plan.team : cluster * by(0.098, 0.07);
+  const double rereads = grid * (std::ceil(bytes / 16 / kMailBatch / at.tile_threads) - 1);
+  const double transfer = bytes * per_byte + by(700, 790) * rereads,
+               latency = cluster * by(170, 130) + grid * by(1200, 1500);
+  const double norms = cell.norms * (740 + cluster * by(450, 270) + grid * by(1200, 890) +
+                                     by(0.089, 0.17) * at.share_bytes);
+  const double clashes = others * (by(0.2, 0.81) * multiply + grid * by(36, 9.3));
 
   const double rows = std::min<double>(problem.sequences(), concurrent * plan.tiles * plan.rows);
-  const double memory = 0.0008 * rows * problem.width * size_of(problem.dtype) *
-                        (2 * cell.gates + 3) * (1 + 0.08 * others);
+  const double memory = 0.00087 * rows * problem.width * size_of(problem.dtype) *
+                        (2 * cell.gates + 2.5) * (1 + 0.22 * others);
   const double step = slowest({multiply + pointwise + transfer + latency + norms + clashes,
                                plan.tiles * multiply, plan.tiles * transfer, memory});
-  return 11000 + 1150 * chunks * (1 + scaled) + grid * by(300, 1700) + step * (problem.steps + 1.0);
+  return 12000 + 1300 * chunks * (1 + scaled) + grid * by(290, 2400) + step * (problem.steps + 1.0);
 }
 
 double streamed_cycles(const Problem& problem, const Plan& plan, int concurrent) {
@@ -83,9 +87,9 @@ double streamed_cycles(const Problem& problem, const Plan& plan, int concurrent)
   const double chunks = at.chunks(), element = size_of(problem.dtype);
   const double products = plan.family == Family::kPlain
                               ? chunks * (1200 + 60 * plan.rows)
-                              : chunks * (100 + by(3.5, 5.2) * plan.rows) + 2100 * scaled +
-                                    by(2.2, 3.8) * (chunks - at.held) * concurrent * at.multiplying;
-  const double multiply = by(2500, 500) + products + by(16, 5) * at.jobs * plan.rows * element;
+                              : chunks * (100 + by(3.7, 5) * plan.rows) + 940 * scaled +
+                                    by(4.9, 5) * (chunks - at.held) * concurrent * at.multiplying;
+  const double multiply = by(310, 280) + products + by(4.5, 7.6) * at.jobs * plan.rows * element;
 
   const int rows = std::min(plan.rows, std::max(problem.batch, 1)), norms = problem.cell.norms;
   const double rounds =
@@ -94,12 +98,12 @@ double streamed_cycles(const Problem& problem, const Plan& plan, int concurrent)
           : ceil_div(rows * ceil_div(at.units, kWarp * plan.lanes), plan.team * kMultipliers);
   const double partials = double(concurrent) * rows * plan.splits * at.outputs * element;
   const double pointwise =
-      rounds * (by(3200, 2400) + by(43, 30) * plan.splits * problem.received_planes()) +
-      by(0.0003, 0.0008) * partials;
+      rounds * (by(2400, 2300) + by(41, 31) * plan.splits * problem.received_planes()) +
+      by(0.00068, 0.0008) * partials;
 
   const double chain =
-      (multiply + pointwise) * (1 + by(0.37, 0.56) * (plan.tiles - 1)) + by(300, 2900);
-  return 2000 + 2000 * chunks * (1 + scaled) +
+      (multiply + pointwise) * (1 + by(0.48, 0.57) * (plan.tiles - 1)) + by(3000, 3300);
+  return 910 + 2800 * chunks * (1 + scaled) +
          slowest({chain, plan.tiles * multiply, plan.tiles * pointwise}) * problem.steps;
 }
 

@@ -45,15 +45,14 @@ void lay_out_resident(const Problem& problem, const Limits& limits, Plan& plan) 
   const bool grid = plan.family == Family::kGrid;
   const bool local_operand = backward || plan.family == Family::kBlock;
   at.units = ceil_div(ceil_div(problem.width, kSlab), plan.team) * kSlab;
-  at.units_reciprocal = ceil_div(uint64_t{1} << 32, at.units);
   const int all_units = at.units * plan.team, own_gates = at.units * problem.cell.gates;
   at.outputs = round_up(backward ? all_units : own_gates, kChunk);
   at.depth = ceil_div(ceil_div(backward ? own_gates : all_units, kChunk), plan.splits);
-  at.jobs = ceil_div(at.outputs / kChunk * plan.splits, kMultipliers);
+  at.jobs = compiled_jobs(ceil_div(at.outputs / kChunk * plan.splits, kMultipliers));
   const bool lone_job = at.outputs / kChunk * plan.splits < 2 * kMultipliers;  // of some warp
   if (lone_job) at.depth = round_up(at.depth, 2);
   at.tile_threads = round_up(plan.rows * at.units / plan.lanes, kWarp);
-  if (at.jobs > kResidentJobs || at.depth > limits.shared_bytes / kChunkBytes ||
+  if (at.jobs > most_jobs(backward, plan.lanes) || at.depth > limits.shared_bytes / kChunkBytes ||
       at.tile_threads > kRoleThreads) {
     at.shared_bytes = limits.shared_bytes + 1;
     return;

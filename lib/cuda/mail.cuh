@@ -20,10 +20,10 @@ class Mail {
     return Mail(displace(memory_, offset, 1), ~stamp_);
   }
 
-  HASTE_DEVICE void post(uint32_t offset, uint4 vector) const {
+  HASTE_DEVICE void post(uint32_t offset, uint4 vector, int condition) const {
     const bool rounds_up = (vector.x & 2) && (~vector.x & 0x7fff);  // to even, and keeping a NaN
     vector.x = ((vector.x + rounds_up) & ~1u) | stamp_;
-    store_relaxed(displace(memory_, offset, 1), vector);
+    store_relaxed(displace(memory_, offset, 1), vector, condition);
   }
 
   // Waits for a batch of vectors at first, first + stride and so on, below `end`, and calls

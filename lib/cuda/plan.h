@@ -27,7 +27,7 @@ constexpr int kSlab = 16;   // units that travel together: the depth of one tens
 constexpr int kChunk = 32;  // R is held in square chunks of this side
 constexpr int kChunkBytes = kChunk * kChunk * 2;
 
-constexpr int kResidentRows = 8, kResidentTiles = 4, kResidentJobs = 4;
+constexpr int kResidentRows = 8, kResidentTiles = 4;
 constexpr int kStreamedRows = 64, kStreamedTiles = 6;
 constexpr int kPlainRowBytes = 64;  // a tile of the plain family has this many bytes per unit
 constexpr int kPanel = kMultipliers * kChunk;  // outputs of one job of a streamed block
@@ -69,7 +69,6 @@ struct Layout {
 
   // Resident, in each tile's shared memory.
   int operand, operand_bytes, product, product_bytes, source_bytes, pair_bytes, sources;
-  uint32_t units_reciprocal;       // 2^32 / units, rounded up
   int operand_flip, product_flip;  // from each to its second copy; 0 if it has none
   int scattered_bytes;             // that a block receives backward
   int folded_sources;              // what is left of the sources once a grid has collected them
@@ -128,6 +127,12 @@ constexpr int kNarrowLanes = 2;
 constexpr int streamed_lanes(int element_bytes, bool backward, int norms) {
   return element_bytes == 8 || (backward && norms) ? kNarrowLanes : 4;
 }
+
+// How many jobs a resident warp can have. Only even numbers above four are compiled.
+constexpr int most_jobs(bool backward, int lanes) {
+  return backward && lanes == kNarrowLanes ? 8 : 4;
+}
+constexpr int compiled_jobs(int jobs) { return jobs > 4 ? round_up(jobs, 2) : jobs; }
 
 // A resident block adds partial sums in batches of this many, and keeps zeros for the rest of one.
 constexpr int source_batch(Family family, bool backward) {

@@ -216,11 +216,11 @@ HASTE_DEVICE void await_copies() {
 }
 
 // A vector in global memory that other blocks read or write meanwhile, always whole.
-HASTE_DEVICE void store_relaxed(void* address, uint4 value) {
+HASTE_DEVICE void store_relaxed(void* address, uint4 value, int condition) {
   asm volatile(
-      "{.reg .b128 v; mov.b128 v, {%1,%2,%3,%4}; st.relaxed.gpu.global.b128 [%0], v;}" ::"l"(
-          address),
-      "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w)
+      "{.reg .pred p; .reg .b128 v; setp.ne.b32 p, %5, 0; mov.b128 v, {%1,%2,%3,%4};"
+      " @p st.relaxed.gpu.global.b128 [%0], v;}" ::"l"(address),
+      "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w), "r"(condition)
       : "memory");
 }
 
@@ -308,13 +308,15 @@ struct Mailbox {
   }
 
   // Writes to address `to` of block `rank`, and counts the bytes on this mailbox's twin there.
-  HASTE_DEVICE void send(int rank, uint32_t to, uint4 value) const {
+  HASTE_DEVICE void send(int rank, uint32_t to, uint4 value, int condition = 1) const {
     HASTE_SM90(
-        "{.reg .b32 slot, box; mapa.shared::cluster.u32 slot, %0, %2;"
+        "{.reg .pred p; .reg .b32 slot, box; setp.ne.b32 p, %7, 0;"
+        " mapa.shared::cluster.u32 slot, %0, %2;"
         " mapa.shared::cluster.u32 box, %1, %2;"
-        " st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32"
+        " @p st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32"
         " [slot], {%3,%4,%5,%6}, [box];}" ::"r"(to),
-        "r"(address), "r"(rank), "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w) : "memory");
+        "r"(address), "r"(rank), "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w),
+        "r"(condition) : "memory");
   }
 };
 

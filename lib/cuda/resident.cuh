@@ -101,7 +101,8 @@ __global__ __launch_bounds__(kBlockThreads,
                                                                          : 80;
     if (warp < kMultipliers) {
       set_registers<kPairRegisters - kPointwiseRegisters>();
-      ResidentMultiplier<typename Pass::T, Pass::kBackward, kChunks>(team, warp).run();
+      ResidentMultiplier<typename Pass::T, Pass::kBackward, kChunks>(team, warp)
+          .template run<most_jobs(Pass::kBackward, Pass::X::kLanes)>();
     } else {
       choose_pointwise<Pass, kPointwiseRegisters>(team, warp - kMultipliers);
     }

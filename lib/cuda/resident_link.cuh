@@ -181,8 +181,7 @@ class ResidentLink {
     tile_.party_barrier().sync();
     const uint4 vector = *shared<uint4>(tile_.memory + outbox + slice.offset);
     if (in(Family::kGrid)) {
-      if (slice.first == 0) mail.post(offset, vector);
-      return;
+      return mail.post(offset, vector, slice.first == 0);
     }
 #pragma unroll 1
     for (unsigned target = rank + slice.first; target < rank + team; target += slice.stride) {

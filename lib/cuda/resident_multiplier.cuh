@@ -11,7 +11,7 @@ namespace haste::cuda {
 template <class T, bool kBackward, int kRegisterChunks>
 class ResidentMultiplier {
   using Tile = ResidentTile<T, kBackward>;
-  static constexpr int kOutputBytes = 4;  // from one output to the next, in either kind of Wire
+  static constexpr uint32_t kFirstRow = 1, kSecondRow = 2, kOwner = 1 << 20;  // parts of a target
 
  public:
   HASTE_DEVICE ResidentMultiplier(const Team& team, int warp)
@@ -19,29 +19,27 @@ class ResidentMultiplier {
     const Plan& plan = team.plan;
     const int split = warp % plan.splits, first_output = warp / plan.splits * kChunk;
     stride_ = uniform(kMultipliers / plan.splits * kChunk);
-    jobs_ = uniform(ceil_div(max(at_.outputs - first_output, 0), stride_));
+    jobs_ = uniform(compiled_jobs(ceil_div(max(at_.outputs - first_output, 0), stride_)));
     spilled_ = tile_.memory + at_.weights + lane_index() * 16 +
                (warp * (at_.chunks() - at_.held) - kRegisterChunks) * kChunkBytes;
     load_weights(first_output, split * at_.depth * kChunk);
 
-    const int row = lane_index() % 4 * 2,
-              source = kBackward ? team.rank * plan.splits + split : split;
     const int own_row = min(lane_index() / 4, plan.rows - 1);
     tile_.pin();
     slab_bytes_ = uniform(at_.slab_bytes), row_bytes_ = uniform(at_.pair_bytes / 2),
     depth_ = uniform(at_.depth);
     operand_ = pinned(kTileHeader + split * at_.depth * kChunkSlabs * at_.slab_bytes +
                       (own_row * kSlab + lane_input()) * 2);
-    output_ = pinned(first_output + lane_output());
-    product_ = pinned(source * at_.source_bytes + tile_.product_offset(row, output_));
-    // A grid fetches its mail whole, so it also writes the row after an odd last one.
-    rows_ =
-        pinned((kBackward && tile_.in(Family::kGrid) ? round_up(plan.rows, 2) : plan.rows) - row);
+    split_ = split, first_output_ = first_output;
   }
 
+  template <int kMostJobs>
   HASTE_DEVICE void run() {
-    static_for<kResidentJobs + 1>([&](auto jobs) {
-      if (jobs_ == jobs) run<decltype(jobs)::value>();
+    static_for<kMostJobs + 1>([&](auto jobs) {
+      constexpr int kJobs = decltype(jobs)::value;
+      if constexpr (compiled_jobs(kJobs) == kJobs) {
+        if (jobs_ == kJobs) run_jobs<kJobs>();
+      }
     });
   }
 
@@ -65,8 +63,27 @@ class ResidentMultiplier {
     }
   }
 
+  // Where a lane's sums of a job go: their offset in the mail or in a tile's product, with flags
+  // for the rows that exist. A cluster adds the block, in bits that no shared address has.
+  HASTE_DEVICE uint32_t find_target(int job) const {
+    const Plan& plan = team_.plan;
+    const bool grid = kBackward && tile_.in(Family::kGrid);
+    const int row = lane_index() % 4 * 2, output = first_output_ + job * stride_ + lane_output();
+    const int owner = kBackward ? output / at_.units : 0;
+    const int source = kBackward ? team_.rank * plan.splits + split_ : split_;
+    const int offset =
+        source * at_.source_bytes + tile_.product_offset(row, output - owner * at_.units);
+    // A grid fetches its mail whole, so it also writes the row after an odd last one.
+    const int rows = owner < team_.size ? (grid ? round_up(plan.rows, 2) : plan.rows) - row : 0;
+    return pinned(offset + owner * (grid ? at_.scattered_bytes : kOwner) + (rows > 0) * kFirstRow +
+                  (rows > 1) * kSecondRow);
+  }
+
   template <int kJobs>
-  HASTE_DEVICE void run() {
+  HASTE_DEVICE void run_jobs() {
+    uint32_t targets[kJobs + 1];  // no array may be empty
+    HASTE_UNROLL
+    for (int job = 0; job < kJobs; ++job) targets[job] = find_target(job);
     const Family family = team_.plan.family;
     const TagReader tag_reader(team_.plan);
     const int tiles = team_.plan.tiles, tile_bytes = at_.tile_bytes;
@@ -103,7 +120,7 @@ class ResidentMultiplier {
         product(tile_.memory);
         // Slabs seldom have scales of their own, so a short product does not wait to learn that.
         if constexpr (kTurns == 1) settle_scales([&] { product(uniform(tile_.memory)); });
-        emit<kFirst, kCount>(sums, inverses, family);
+        emit<kCount>(sums, inverses, targets + kFirst, family);
       });
       if (!kBackward || family != Family::kCluster) tile_.product_barrier().arrive();
       const bool wraps = tile_.index + 1 == tiles;
@@ -163,8 +180,9 @@ class ResidentMultiplier {
   }
 
   // Hands a lane's sums to the blocks that own their units.
-  template <int kFirst, int kCount>
-  HASTE_DEVICE void emit(const Sums* sums, float2 inverses, Family family) const {
+  template <int kCount>
+  HASTE_DEVICE void emit(const Sums* sums, float2 inverses, const uint32_t* targets,
+                         Family family) const {
     constexpr bool kTwoVectors = sizeof(typename Tile::Wire) == 4;
     uint4 vectors[kCount][2];
     HASTE_UNROLL
@@ -173,37 +191,28 @@ class ResidentMultiplier {
       sums[j].template row<T>(0, inverses).store(wire),
           sums[j].template row<T>(1, inverses).store(wire + 4);
     }
+    // Targets are taken apart after this is added, or each part would hold a register.
+    const uint32_t product =
+        tile_.memory + at_.product + (kBackward ? n_ & 1 : 0) * at_.product_flip;
     const auto scatter = [&](auto write) {
-      if (rows_ <= 0) return;
       HASTE_UNROLL
       for (int j = 0; j < kCount; ++j) {
-        const int hop = (kFirst + j) * stride_,
-                  owner = __umulhi(output_ + hop, at_.units_reciprocal);
-        const int offset = product_ + (hop - owner * at_.units) * kOutputBytes;
-        if (owner >= team_.size) return;
-        write(owner, offset, vectors[j][0]);
-        if (kTwoVectors && rows_ > 1) write(owner, offset + row_bytes_, vectors[j][1]);
+        const uint32_t target = product + targets[j], to = target & ~(kFirstRow | kSecondRow);
+        write(to, vectors[j][0], target & kFirstRow);
+        if (kTwoVectors) write(to + row_bytes_, vectors[j][1], target & kSecondRow);
       }
     };
     if (kBackward && kHasClusters && family == Family::kCluster) {
-      const uint32_t product = tile_.memory + at_.product + (n_ & 1) * at_.product_flip;
-      scatter([&](int owner, int offset, uint4 value) {
-        tile_.mailbox(n_ & 1).send(owner, product + offset, value);
+      scatter([&](uint32_t to, uint4 value, int exists) {
+        const uint32_t owner = to & (kMaxCluster - 1) * kOwner;
+        tile_.mailbox(n_ & 1).send(owner / kOwner, to ^ owner, value, exists);
       });
     } else if (kBackward && family == Family::kGrid) {
       const Mail mail = tile_.mail(n_);
-      scatter([&](int owner, int offset, uint4 value) {
-        mail.post(owner * at_.scattered_bytes + offset, value);
-      });
+      scatter(
+          [&](uint32_t to, uint4 value, int exists) { mail.post(to - product, value, exists); });
     } else {
-      HASTE_UNROLL
-      for (int j = 0; j < kCount; ++j) {
-        const int hop = (kFirst + j) * stride_;
-        const uint32_t address = tile_.memory + at_.product + product_ + hop * kOutputBytes;
-        const bool wanted = !kBackward || output_ + hop < at_.units;
-        store_shared(address, vectors[j][0], wanted && rows_ > 0);
-        if (kTwoVectors) store_shared(address + row_bytes_, vectors[j][1], wanted && rows_ > 1);
-      }
+      scatter(store_shared);
     }
   }
 
@@ -212,11 +221,11 @@ class ResidentMultiplier {
   Tile tile_;
   int n_;  // the exchange
   int jobs_, stride_, depth_, slab_bytes_,
-      row_bytes_;          // `stride_` outputs lie between one job and the next
-  int operand_, product_;  // this lane's offsets
-  int output_, rows_;  // this lane's first output, and how many rows there are from its first on
-  uint32_t spilled_;   // where chunk 0 would be, if it were in shared memory
-  float inverse_;      // of the scale of this warp's part of R
+      row_bytes_;  // `stride_` outputs lie between one job and the next
+  int split_, first_output_;
+  int operand_;       // this lane's offset
+  uint32_t spilled_;  // where chunk 0 would be, if it were in shared memory
+  float inverse_;     // of the scale of this warp's part of R
   Chunk held_[kRegisterChunks];
 };
 
