@@ -147,9 +147,8 @@ class AccuracyRule:
             actual = self.layer(problem, steps)
             assert actual["outputs"][1].dtype == dtype
             found, slack = errors(actual, expected), 4 * unit_of(dtype, self.precision)
-            if (
-                dtype == "float64"
-            ):  # the reference is no better, so there is no plain error to double
+            # The reference is no better than float64, so there is no plain error to double.
+            if dtype == "float64":
                 return assert_close(actual, expected)
             if all(error <= slack for error in found.values()):
                 return None

@@ -21,14 +21,8 @@ import jax_haste
 from jax_haste import _backend, _native
 
 pytestmark = pytest.mark.gpu
-FAMILIES = {
-    "direct": 37,
-    "block": 48,
-    "cluster": 100,
-    "grid": 100,
-    "streamed": 300,
-    "plain": 40,
-}  # and an H for each
+# Each with an H that suits it.
+FAMILIES = {"direct": 37, "block": 48, "cluster": 100, "grid": 100, "streamed": 300, "plain": 40}
 DENSE = pytest.mark.parametrize("cell", [c for c in jax_haste.CELLS if c.cell.info.dense], ids=str)
 
 
@@ -50,6 +44,22 @@ def test_family(cell, hidden, dtype):
     sizes = {"T": 9, "N": 19, "H": hidden}
     steps = draw_steps(("seq_lengths", "mask", "resets", "zoneout_mask"), **sizes)
     AccuracyRule(cell, reverse=True).check(draw(cell, **sizes, dtype=dtype), steps)
+
+
+@pytest.mark.parametrize(
+    ("limits", "size", "batch"),
+    [
+        ("family=direct,lanes=2", 30, 7),
+        ("family=direct,lanes=1", 125, 3),
+        ("family=grid,lanes=2", 1300, 2),  # six jobs for each warp, backward
+        ("family=streamed,splits=1,tiles=1", 300, 64),  # blocks without jobs
+    ],
+)
+def test_uncommon_plans(limits, size, batch):
+    sizes = {"T": 20, "N": batch, "H": size}
+    steps = draw_steps(("seq_lengths", "resets", "zoneout_mask"), **sizes)
+    with _backend.restricted(limits):
+        AccuracyRule(jax_haste.gru).check(draw(jax_haste.gru, **sizes, dtype="bfloat16"), steps)
 
 
 def test_range_of_each_family(hidden):

@@ -23,6 +23,7 @@ def problem_of(
         ({"hidden": 128, "batch": 1024}, "hopper", "block"),
         ({"hidden": 512}, "hopper", "cluster"),
         ({"hidden": 1024, "batch": 8}, "hopper", "grid"),
+        ({"hidden": 1500, "batch": 2, "backward": True}, "hopper", "grid"),
         ({"hidden": 4096}, "hopper", "streamed"),
         ({"hidden": 512}, "a100", "grid"),
         ({"hidden": 2048}, "consumer", "streamed"),
