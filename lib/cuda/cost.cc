@@ -32,10 +32,13 @@ double direct_cycles(const Problem& problem, const Plan& plan, int concurrent) {
   const int fit = std::max(512 / (95 + 10 * gates * depth) * 4 / warps, 1);
   const int blocks = ceil_div(plan.tasks, concurrent), waves = ceil_div(blocks, fit);
   const int together = ceil_div(blocks, waves);
-  const double own = gates * (14 * depth + 22 * plan.lanes);
-  const double step = 160 + 30 * depth + own * (1 + 1.1 * (ceil_div(together * warps, 4) - 1)) +
-                      0.13 * own * (together - 1) * warps;
-  return 8000 + waves * (460 * gates * depth + step * (problem.steps + 1.0));
+  const double own = gates * (13 * depth + 31 * plan.lanes);
+  const double step = 120 + 37 * depth + own * (1 + 0.03 * (together - 1) * warps) +
+                      (46 + 0.85 * own) * (ceil_div(together * warps, 4) - 1);
+  // A forward plan also serves inference, whose steps are an eighth shorter in this family alone.
+  const double mean_step = step * ByPass{problem.backward}(15.0 / 16, 1);
+  return 8300 + 930 * (blocks - 1) +
+         waves * (430 * gates * depth + mean_step * (problem.steps + 1.0));
 }
 
 // A step is a chain of product, pointwise maths and exchanges, unless one of them is kept busy.

@@ -16,8 +16,8 @@ __global__ __launch_bounds__(kRoleThreads, 1) void direct_kernel(const __grid_co
     const Team team(call, plan, first_task);
     DirectLink<Pass, kDepth> link(team);
     const DirectRing<Pass, kDepth> ring(team, link.place);
-    // The last two differ in what the compiler knows. A branch around the stores for backward would
-    // keep them from overlapping the product.
+    // Training and inference each get a loop. In one loop, the branch around the saved values would
+    // keep their stores from overlapping the product.
     if (!is_lean(call)) {
       walk<false, Pass>(call, link.place, true, ring, link);
     } else if (Pass::kBackward || call.saved) {

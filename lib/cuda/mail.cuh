@@ -31,7 +31,8 @@ class Mail {
   template <class Stride, class Take>
   HASTE_DEVICE void collect(int first, Stride stride, int end, Take take) const {
     uint4 vectors[kMailBatch] = {};
-    // A bit for each. Asking again for only those keeps L2 free for writers.
+    // A bit for each. Asking again for only those keeps L2 free for writers. Funnel shifts keep the
+    // compiler from testing the vectors one by one, with a wait for each.
     uint32_t missing = 0;
     HASTE_UNROLL
     for (int i = kMailBatch - 1; i >= 0; --i)

@@ -61,7 +61,7 @@ struct Layout {
   int depth;         // chunks summed by one job; direct: pieces of a plane
   int jobs;          // of the busiest warp
   int multiplying;   // streamed: how many of the team's blocks have jobs
-  int held;          // of its chunks, how many are in registers; streamed: in shared memory
+  int held;          // chunks of that warp that are in registers; streamed: in shared memory
   int kept;          // streamed: of its other chunks, how many L2 is asked to keep
   int slab_bytes;    // of the operand
   int plane_bytes;   // of the operand: the slabs of `units`

@@ -180,9 +180,7 @@ class ResidentLink {
               offset = rank * slice.bytes + slice.offset;
     tile_.party_barrier().sync();
     const uint4 vector = *shared<uint4>(tile_.memory + outbox + slice.offset);
-    if (in(Family::kGrid)) {
-      return mail.post(offset, vector, slice.first == 0);
-    }
+    if (in(Family::kGrid)) return mail.post(offset, vector, slice.first == 0);
 #pragma unroll 1
     for (unsigned target = rank + slice.first; target < rank + team; target += slice.stride) {
       mailbox.send(min(target, target - team), tile_.memory + inbox + offset, vector);
