@@ -56,10 +56,8 @@ def prepare(case):
 def sample(case, results):
     """The first steps of y and the last of dx, before rounding errors have had time to grow."""
     chaotic = case.function.cell.info.norms > 0
-    parts = [
-        results[0][:COMPARED_STEPS],
-        *(dx[-COMPARED_STEPS:] for dx in results[1 : 2 - chaotic]),
-    ]
+    y, *gradients = case.in_layout(results[: 2 - chaotic])
+    parts = [y[:COMPARED_STEPS], *(dx[-COMPARED_STEPS:] for dx in gradients)]
     return [np.asarray(p.float().cpu() if hasattr(p, "cpu") else p, np.float32) for p in parts]
 
 

@@ -60,9 +60,7 @@ def experimental_rnn(case):
     def layer(weights, x):
         zeros, lengths = jnp.zeros((1, batch, hidden)), jnp.full(batch, steps)
         sizes = (inputs, hidden, 1, 0.0, False)
-        return cudnn_rnn.lstm(x.swapaxes(0, 1), zeros, zeros, weights, lengths, *sizes)[0].swapaxes(
-            0, 1
-        )
+        return cudnn_rnn.lstm(x, zeros, zeros, weights, lengths, *sizes)[0]
 
     return flat, layer
 
@@ -97,11 +95,8 @@ def shapes_of(case, import_params):
     params = jax.tree.map(
         lambda v: struct(v.shape, case.dtype), import_params(case.function, params)
     )
-    return (
-        params,
-        struct((steps, batch, inputs), case.dtype),
-        struct((steps, batch, hidden), case.dtype),
-    )
+    sequences = [struct((steps, batch, size), case.dtype) for size in (inputs, hidden)]
+    return params, *jax.eval_shape(case.in_layout, sequences)
 
 
 def prepare(case):
@@ -113,7 +108,7 @@ def prepare(case):
     compiled = jax.jit(function).lower(*shapes_of(case, import_params)).compile()
 
     def trial(data):
-        arguments = (import_params(case.function, data.params), data.x, data.dy)
+        arguments = (import_params(case.function, data.params), *case.in_layout([data.x, data.dy]))
         arguments = jax.tree.map(lambda v: jnp.asarray(v).astype(case.dtype), arguments)
         memory = compiled.memory_analysis()
         peak = memory.temp_size_in_bytes + memory.output_size_in_bytes

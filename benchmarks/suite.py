@@ -76,6 +76,15 @@ class Case(NamedTuple):
     def function(self):
         return getattr(jax_haste, self.cell)
 
+    def in_layout(self, sequences):
+        """Swaps time-major arrays to the implementation's layout, or back.
+
+        jax.experimental.rnn is batch-major, and gives wrong results if a transpose is compiled
+        with it: its custom call does not state the layout that it assumes.
+        """
+        batch_major = self.implementation == "jax_experimental_rnn"
+        return [v.swapaxes(0, 1) if batch_major else v for v in sequences]
+
 
 class Data(NamedTuple):
     params: dict
