@@ -108,6 +108,7 @@ def plot(rows, path):
                 sizes, [min(points[h]) for h in sizes], "o-", label=label, lw=1 + (name == OURS)
             )
         panel.set(title=f"{cell.upper()} training", xlabel="H (T and N vary)")
+        sizes = sorted(curves[OURS])
         panel.set_xticks(sizes, map(str, sizes), fontsize=8)
         panel.set_xticks([], minor=True)
     panels[0].set_ylabel("microseconds per time step")

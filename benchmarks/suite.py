@@ -21,7 +21,7 @@ class Shape(NamedTuple):
 
 
 def drawn(name, count, seed, most_hidden, most_batch):
-    """Shapes that nothing was tuned to, with sizes spread evenly in their logarithms."""
+    """Random shapes, with sizes spread evenly in their logarithms."""
     rng = np.random.default_rng(seed)
     bounds = np.log([(32, 1, 8, 16), (512, most_batch, 512, most_hidden)])
     sizes = np.exp(rng.uniform(*bounds, (count, 4))).round().astype(int).tolist()
