@@ -118,4 +118,10 @@ struct Buffers {
 
 struct Call : Problem, Buffers {};
 
+// Whether a call has none of the options that a lean loop leaves out.
+template <class Real = float>
+HASTE_INLINE bool is_lean(const Call& call) {
+  return !call.history[0] && !call.history[1] && !call.blend<Real>(0) && !call.blend<Real>(1);
+}
+
 }  // namespace haste

@@ -84,8 +84,7 @@ class Sequence {
   HASTE_INLINE void for_each_place(F&& f) const {
     const Call call = call_;  // which no store can change, so that it is read only once
     Place place = start_;
-    if (!call.control_width && !call.history[0] && !call.history[1] && call.blend<Real>(0) == 0 &&
-        call.blend<Real>(1) == 0) {
+    if (!call.control_width && is_lean<Real>(call)) {
       for (; call.hidden - place.unit >= Wide::X::kLanes; place.unit += Wide::X::kLanes) {
         f(Wide{}, call, place);
       }

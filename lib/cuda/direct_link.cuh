@@ -21,7 +21,7 @@ class DirectLink {
   using Pair = Units<float, 2, true>;
   static constexpr bool kBackward = Pass::kBackward;
   static constexpr int kGates = Pass::Cell::kGates, kPairs = ceil_div(Pass::kSent, 2);
-  static constexpr int kRows = 2 * X::kLanes, kPieceValues = kPieceBytes / sizeof(T);
+  static constexpr int kRows = direct_rows(X::kLanes), kPieceValues = kPieceBytes / sizeof(T);
   static constexpr int kRowBytes = direct_row_bytes(Pass::kSent, kDepth);
 
  public:

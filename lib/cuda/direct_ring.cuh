@@ -13,7 +13,7 @@ class DirectRing {
   using T = typename Pass::T;
   using X = typename Pass::X;
   using Constants = typename Pass::Constants;
-  static constexpr int kRows = 2 * X::kLanes, kVectorValues = 16 / sizeof(T);
+  static constexpr int kRows = direct_rows(X::kLanes), kVectorValues = 16 / sizeof(T);
   static constexpr int kPlaneBytes = kDepth * kPieceBytes, kControl = Pass::kInputs * kPlaneBytes;
   static constexpr int kRowBytes = direct_input_bytes(Pass::kInputs, kDepth);
   static constexpr int kSlotBytes = kRows * kRowBytes;
@@ -84,9 +84,9 @@ class DirectRing {
   HASTE_DEVICE void fetch(bool exists) {
     static_for<kCopies + 1>([&](auto i) {
       Copy& copy = copies_[i];
-      copy_async <
-          decltype(i)::value<kCopies ? 16 : kNarrowControl>(
-              shared(copy.to + slot_), reinterpret_cast<const void*>(copy.from), exists && copy.to);
+      constexpr int kBytes = decltype(i)::value == kCopies ? kNarrowControl : 16;
+      copy_async<kBytes>(shared(copy.to + slot_), reinterpret_cast<const void*>(copy.from),
+                         exists && copy.to);
       copy.from += copy.stride;
     });
     commit_copies();

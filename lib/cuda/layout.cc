@@ -31,7 +31,7 @@ size_t carry_planes(const Problem& problem) {
 void lay_out_direct(const Problem& problem, Plan& plan) {
   Layout& at = plan.layout;
   at.tile_threads = ceil_div(problem.width, kSlab) * kWarp;
-  at.depth = ceil_div(problem.width * size_of(problem.dtype), kPieceBytes);
+  at.depth = pieces_of(problem);
   at.ring = 2 * 2 * plan.rows * direct_row_bytes(problem.sent_planes(), at.depth);
   at.shared_bytes =
       at.ring + kDirectAhead * plan.rows * direct_input_bytes(input_planes(problem), at.depth);

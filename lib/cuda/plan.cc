@@ -19,7 +19,7 @@ bool needs_plain(const Problem& problem, const Limits& limits) {
 
 // The rows of a tile are a multiple of this.
 int row_grain(Family family) {
-  if (family == Family::kDirect) return 2;
+  if (family == Family::kDirect) return direct_rows(1);
   return family == Family::kStreamed ? kBandRows : family == Family::kPlain ? kResidentRows : 1;
 }
 
@@ -53,10 +53,9 @@ class Search {
   }
 
   void direct() {
-    const int pieces = ceil_div(problem_.width * size_of(problem_.dtype), kPieceBytes);
     if (problem_.cell.norms) return;
-    for (int lanes = 1; lanes <= 2 && pieces <= direct_pieces(lanes); ++lanes)
-      consider(Family::kDirect, 1, 1, 2 * lanes, lanes, 1, limits_.multiprocessors);
+    for (int lanes = 1; lanes <= 2 && pieces_of(problem_) <= direct_pieces(lanes); ++lanes)
+      consider(Family::kDirect, 1, 1, direct_rows(lanes), lanes, 1, limits_.multiprocessors);
   }
 
   void resident() {

@@ -38,6 +38,10 @@ constexpr int kResidentAhead = 4, kDirectAhead = 8, kElementwiseAhead = 12;
 // In a direct block, a plane of a sequence is a few pieces long. Two lanes serve only short ones.
 constexpr int kPieceBytes = 64;
 constexpr int direct_pieces(int lanes) { return lanes == 1 ? 4 : 2; }
+constexpr int direct_rows(int lanes) { return 2 * lanes; }
+inline int pieces_of(const Problem& problem) {
+  return ceil_div(problem.width * size_of(problem.dtype), kPieceBytes);
+}
 
 // One sequence's part of a direct block's operand, and of a step's inputs with their control.
 constexpr int direct_row_bytes(int planes, int pieces) {

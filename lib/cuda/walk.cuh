@@ -8,11 +8,6 @@
 
 namespace haste::cuda {
 
-// Whether a call has none of the options that a lean loop leaves out.
-HASTE_DEVICE bool is_lean(const Call& call) {
-  return !call.history[0] && !call.history[1] && !call.zoneout[0].single && !call.zoneout[1].single;
-}
-
 // A thread's constants, held in registers.
 template <class Pass, bool kLean>
 HASTE_DEVICE typename Pass::Constants thread_constants(const Call& call, const Place& place,
