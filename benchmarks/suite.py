@@ -52,7 +52,7 @@ SETS = {
         Shape("audio", 32768, 4, 1, 32),
         Shape("language", 150, 128, 400, 1000),
     ],
-    "random": drawn("random", 20, 2031, 2048, 512),
+    "random": drawn("random", 20, 2032, 2048, 512),
     "cpu": [
         Shape("short", 25, 5, 128, 256),
         Shape("h64", 512, 32, 64, 64),

@@ -10,8 +10,6 @@
 // product, so a back end may skip those two products.
 #pragma once
 
-#include <cstring>
-
 #include "core/problem.h"
 #include "core/row.h"
 
@@ -31,8 +29,14 @@ struct Place {
 struct Route {
   Position first, stride;
 
-  HASTE_INLINE Route(const Call& call, const Place& place) {
-    const bool reverse = call.reverse && static_cast<const uint8_t*>(call.reverse)[place.group];
+  static HASTE_INLINE bool is_reversed(const Call& call, int group) {
+    return call.reverse && static_cast<const uint8_t*>(call.reverse)[group];
+  }
+
+  HASTE_INLINE Route(const Call& call, const Place& place)
+      : Route(call, place, is_reversed(call, place.group)) {}
+
+  HASTE_INLINE Route(const Call& call, const Place& place, bool reverse) {
     const Position inner = place.sequence % call.inner;
     first = (place.sequence - inner) * call.steps + inner, stride = call.inner;
     if (reverse != call.backward) first += stride * (call.steps - 1), stride = -stride;
@@ -158,25 +162,6 @@ struct StepInputs {
   typename Pass::Control control;
   typename Pass::Real scales[kMaxNorms];  // backward only
 };
-
-template <class Pass>
-HASTE_INLINE StepInputs<Pass> load_inputs(const typename Pass::Constants& fixed, Position at) {
-  StepInputs<Pass> in;
-  HASTE_UNROLL
-  for (int j = 0; j < Pass::kInputs; ++j) in.planes[j] = Pass::X::load(Pass::input(fixed, at, j));
-  typename Pass::Flags flags = 0;
-  if (fixed.control_width > kNarrowControl) {
-    std::memcpy(&flags, fixed.control_at(at), Pass::X::kLanes);
-  } else if (fixed.control_width) {
-    flags = Pass::kEveryLane * *fixed.control_at(at);
-  }
-  in.control = {flags | fixed.idle};
-  if constexpr (Pass::kBackward) {
-    HASTE_UNROLL
-    for (int n = 0; n < Pass::Cell::kNorms; ++n) in.scales[n] = fixed.scales_at(at)[n];
-  }
-  return in;
-}
 
 // Everything that a step of some units reads, apart from their carry.
 template <class Pass>

@@ -1,6 +1,8 @@
 // The CPU's loop over the steps of a pass. See core/pass.h for the order of events.
 #pragma once
 
+#include <cstring>
+
 #include "cells/registry.h"
 #include "core/backward.h"
 #include "core/forward.h"
@@ -11,6 +13,25 @@ namespace haste::cpu::HASTE_ISA {
 // The same pass on whole registers. They may be wider than the multiple that rows are padded to.
 template <template <class, class, class> class Direction, class Cell, class T, class X>
 Direction<Cell, T, Simd<RealOf<T>, kRegisterLanes<RealOf<T>>>> widened(Direction<Cell, T, X>);
+
+template <class Pass>
+HASTE_INLINE StepInputs<Pass> load_inputs(const typename Pass::Constants& fixed, Position at) {
+  StepInputs<Pass> in;
+  HASTE_UNROLL
+  for (int j = 0; j < Pass::kInputs; ++j) in.planes[j] = Pass::X::load(Pass::input(fixed, at, j));
+  typename Pass::Flags flags = 0;
+  if (fixed.control_width > kNarrowControl) {
+    std::memcpy(&flags, fixed.control_at(at), Pass::X::kLanes);
+  } else if (fixed.control_width) {
+    flags = Pass::kEveryLane * *fixed.control_at(at);
+  }
+  in.control = {flags | fixed.idle};
+  if constexpr (Pass::kBackward) {
+    HASTE_UNROLL
+    for (int n = 0; n < Pass::Cell::kNorms; ++n) in.scales[n] = fixed.scales_at(at)[n];
+  }
+  return in;
+}
 
 // One sequence, and its row of the workspace.
 template <class Narrow>

@@ -96,26 +96,29 @@ double streamed_cycles(const Problem& problem, const Plan& plan, int concurrent)
   const Layout& at = plan.layout;
   const bool scaled = problem.dtype == DType::kFloat32;
   const double chunks = at.chunks(), element = size_of(problem.dtype);
+  const double blocks = double(concurrent) * at.multiplying, streamed = chunks - at.held;
+  const double fetches = 5.1 * blocks * streamed * streamed / chunks;  // a few hide behind the rest
   const double products = plan.family == Family::kPlain
                               ? chunks * (1200 + 60 * plan.rows)
-                              : chunks * (100 + by(3.7, 5) * plan.rows) + 940 * scaled +
-                                    by(4.9, 5) * (chunks - at.held) * concurrent * at.multiplying;
-  const double multiply = by(310, 280) + products + by(4.5, 7.6) * at.jobs * plan.rows * element;
+                              : chunks * (150 + 2.4 * plan.rows) + 1100 * scaled + fetches;
+  const double multiply = 1600 + products + 10 * at.jobs * plan.rows * element;
 
   const int rows = std::min(plan.rows, std::max(problem.batch, 1)), norms = problem.cell.norms;
   const double rounds =
-      norms
-          ? ceil_div(rows, plan.team) * ceil_div(at.units, kRoleThreads * plan.lanes) * (1 + norms)
-          : ceil_div(rows * ceil_div(at.units, kWarp * plan.lanes), plan.team * kMultipliers);
-  const double partials = double(concurrent) * rows * plan.splits * at.outputs * element;
-  const double pointwise =
-      rounds * (by(2400, 2300) + by(41, 31) * plan.splits * problem.received_planes()) +
-      by(0.00068, 0.0008) * partials;
+      norms ? ceil_div(rows, plan.team) * ceil_div(at.units, kRoleThreads * plan.lanes)
+            : ceil_div(rows * ceil_div(at.units, kWarp * plan.lanes), plan.team * kMultipliers);
+  const double pointwise = rounds * (by(1000, 3000) + by(3000, 2400) * norms +
+                                     24 * plan.splits * problem.received_planes() * element);
 
-  const double chain =
-      (multiply + pointwise) * (1 + by(0.48, 0.57) * (plan.tiles - 1)) + by(3000, 3300);
-  return 910 + 2800 * chunks * (1 + scaled) +
-         slowest({chain, plan.tiles * multiply, plan.tiles * pointwise}) * problem.steps;
+  // A tile's traffic through L2, which slows as the memory of all tiles crowds the cache.
+  const double partials = double(concurrent) * rows * at.partial_row_bytes;
+  const double traffic = (0.0002 * partials + blocks * (0.025 * chunks * plan.rows + streamed)) *
+                         (1 + 1.4e-8 * at.packed_at);
+
+  const double clashes = (plan.tiles - 1) * (0.89 * pointwise + 1.7 * traffic);
+  const double chain = multiply + pointwise + 0.76 * traffic + clashes + by(1600, 52);
+  return 12000 + 2400 * chunks * (1 + scaled) +
+         slowest({chain, plan.tiles * multiply}) * problem.steps;
 }
 
 }  // namespace

@@ -27,6 +27,11 @@ class Deliveries {
     if (kIsHopper) HASTE_SM90("fence.proxy.async;" :: : "memory");
   }
 
+  // The same for writes to global memory that a counter has already brought here. It is quicker.
+  static HASTE_DEVICE void fence_acquired() {
+    if (kIsHopper) HASTE_SM90("fence.proxy.async.global;" :: : "memory");
+  }
+
   // Which of kStages places the current delivery has.
   HASTE_DEVICE int place() const { return count_ % kStages; }
 

@@ -139,7 +139,7 @@ class DirectLink : public LinkDefaults {
           scales[j].include(rows[i][r]);
         }
       }
-      const float factor = kScaled<T> ? factor_of(scales[j].inverse()) : 1;
+      const float factor = scales[j].template factor<T>();
       HASTE_UNROLL
       for (int i = 0; i < 2 * kDepth * kWords; ++i) {
         const auto value = [&](int input) {

@@ -23,8 +23,11 @@ int ring_bytes(const Problem& problem, const Plan& plan, int ahead, int threads)
                          problem.backward && problem.cell.norms);
 }
 
-size_t carry_planes(const Problem& problem) {
-  return problem.cell.states + problem.backward * problem.cell.vectors;
+// What a streamed pointwise thread keeps in the workspace: its carry and, with norms, the product.
+size_t scratch_planes(const Problem& problem) {
+  const CellInfo& cell = problem.cell;
+  return cell.states + problem.backward * cell.vectors +
+         (cell.norms > 0) * problem.received_planes();
 }
 
 // The operand, the table of scales, and the ring of inputs.
@@ -113,13 +116,12 @@ void lay_out_resident(const Problem& problem, const Limits& limits, Plan& plan) 
   at.workspace_bytes = at.zeroed_bytes = size_t(plan.teams) * plan.tiles * 2 * at.mail_bytes;
 }
 
-// A job multiplies `depth` chunks of the operand into one panel. Partial sums are
-// [split][row][outputs], and carries are [plane][row][units].
+// A job multiplies `depth` chunks of the operand into one panel. Scratch is [plane][row][units].
 void lay_out_streamed(const Problem& problem, const Limits& limits, Plan& plan) {
   Layout& at = plan.layout;
   const bool plain = plan.family == Family::kPlain;
   at.units = round_up(problem.width, kSlab);
-  at.outputs = round_up(problem.received_planes() * at.units, kChunk);
+  at.outputs = problem.received_planes() * at.units;
   at.depth = ceil_div(ceil_div(problem.sent_planes() * at.units, kChunk), plan.splits);
   if (!plain) at.depth = round_up(at.depth, kStageChunks);
   const int panels = ceil_div(at.outputs, kPanel);
@@ -130,7 +132,8 @@ void lay_out_streamed(const Problem& problem, const Limits& limits, Plan& plan) 
   const int chunk_bytes = kChunk / kSlab * at.slab_bytes;
   at.mailboxes = kAlignment,
   at.inverses = at.mailboxes + 2 * kStages * 8;  // after the norms' shares
-  at.shared_bytes = at.operand = round_up(at.inverses + kStreamedRows * sizeof(float), kAlignment);
+  at.shared_bytes = at.operand =
+      round_up(at.inverses + 2 * kStreamedRows * sizeof(float), kAlignment);
   if (!plain) {
     const int stages = at.chunks() / kStageChunks;
     at.weights = at.operand + kStages * kStageChunks * chunk_bytes;
@@ -146,17 +149,18 @@ void lay_out_streamed(const Problem& problem, const Limits& limits, Plan& plan) 
   const size_t slabs = size_t(plan.splits) * at.depth * (kChunk / kSlab);
   at.scales = slabs * at.slab_bytes;
   at.row_scale_bytes = !plain && problem.dtype == DType::kFloat32 ? slabs * sizeof(float) : 0;
-  at.mail_bytes = round_up(at.scales + plan.rows * at.row_scale_bytes, kAlignment);
-  at.carries = size_t(plan.splits) * plan.rows * at.outputs * size_of(problem.dtype);
-  at.tile_workspace =
-      at.carries + carry_planes(problem) * plan.rows * at.units * size_of(real_of(problem.dtype));
+  at.partials = round_up(at.scales + plan.rows * at.row_scale_bytes, kAlignment);
+  at.partial_row_bytes = size_t(plan.splits) * at.outputs * size_of(problem.dtype);
+  at.mail_bytes = at.partials + plan.rows * at.partial_row_bytes;
+  at.scratch_bytes =
+      scratch_planes(problem) * plan.rows * at.units * size_of(real_of(problem.dtype));
 
-  // The workspace holds all counters and operands, which start as zeros, then each tile's partial
-  // sums and carries, then the packed R that is streamed.
+  // The workspace holds all counters, operands and partial sums, which start as zeros, then each
+  // tile's scratch, then the packed R that is streamed.
   const size_t tiles = size_t(plan.teams) * plan.tiles;
   at.tiles_at = tiles * 2 * kCounterBytes;
   at.zeroed_bytes = at.tiles_at + tiles * at.mail_bytes;
-  at.packed_at = at.zeroed_bytes + tiles * at.tile_workspace;
+  at.packed_at = at.zeroed_bytes + tiles * at.scratch_bytes;
   at.workspace_bytes = at.packed_at + plan.teams * at.multiplying * at.packed_bytes;
 }
 
@@ -185,7 +189,7 @@ size_t workspace_bytes(const Problem& problem) {
   const size_t rows = std::min(groups * round_up(std::max(problem.batch, 1), kBandRows), kMostRows);
   const size_t splits = std::clamp<size_t>(units / 128, 1, 8);
   const size_t row =
-      units * (splits * gates * element + (problem.sent_planes() + 1 + carry_planes(problem)) *
+      units * (splits * gates * element + (problem.sent_planes() + 1 + scratch_planes(problem)) *
                                               size_of(real_of(problem.dtype)));
   const size_t mail = problem.backward * std::min(rows * units * units * element / 8, kMostMail);
   const size_t packed =

@@ -16,7 +16,7 @@ HASTE_DEVICE void multiply_plainly(const Team& team, int warp) {
     return Quad<T>::each([&](int i) { return x.v[i] + __shfl_xor_sync(~0u, x.v[i], distance); });
   };
   for_each_product<T>(team, [&](const StreamedTile<T>& tile, int n) {
-    Party{multiplier_barrier(), int(threadIdx.x)}.await(team.size, tile.operand_counter(), n + 1);
+    tile.await_operand(n);
 #pragma unroll 1
     for (int output = jobs.first_output; output < at.outputs; output += jobs.stride) {
       Quad<T> sums[kRows] = {};
@@ -35,15 +35,15 @@ HASTE_DEVICE void multiply_plainly(const Team& team, int warp) {
             sums[row].v[i % 4] += weights(i % 4, i / 4) * values.v[i / 4];
         }
       }
-      T* const partials = tile.partials(jobs.split, 0) + output + lane_output();
       HASTE_UNROLL
       for (int row = 0; row < kRows; ++row) {
-        const Quad<T> total = fold(fold(sums[row], 1), 2);
-        if (lane_input() == 0 && row < team.plan.rows)
-          total.store(displace(partials, row, at.outputs * sizeof(T)));
+        tile.post(tile.partials(n, row), jobs.split, output + lane_output(),
+                  fold(fold(sums[row], 1), 2),
+                  lane_input() == 0 && row < team.plan.rows && output + lane_output() < at.outputs);
       }
     }
-    tile.product_barrier().arrive();
+    multiplier_barrier().sync();
+    if (threadIdx.x == 0) tile.announce();
   });
 }
 

@@ -17,7 +17,7 @@ namespace haste::cuda {
 constexpr int kWarp = 32;
 constexpr int kMultipliers = 8;  // warps
 constexpr int kRoleThreads = kMultipliers * kWarp, kBlockThreads = 2 * kRoleThreads;
-// A streamed block has four more warps: two fetch, and two signal.
+// A streamed block has four more warps: two fetch, and two mind the counters.
 constexpr int kFetcherThreads = 2 * kWarp, kStreamedThreads = kBlockThreads + 4 * kWarp;
 constexpr int kPairRegisters = 65536 / kRoleThreads;  // of one thread of each role
 constexpr int kTileHeader = 96;  // bytes before the operand: mailboxes, scales and barriers
@@ -54,7 +54,7 @@ constexpr int direct_operand_bytes(int rows, int row_bytes) { return 2 * 2 * row
 constexpr int kDirectTableBytes = 4 * kMultipliers * sizeof(float);  // see direct_scales.cuh
 
 // A streamed product goes by stages of a few chunks, and has a ring of several stages of operand.
-constexpr int kStageChunks = 2, kStages = 4, kBandRows = 16;
+constexpr int kStageChunks = 2, kStages = 4, kBandRows = 8;
 constexpr int kStageBytes = kMultipliers * kStageChunks * kChunkBytes;  // of a block's R
 
 constexpr int kMailBatch = 8;       // vectors that a thread waits for at once
@@ -63,7 +63,7 @@ constexpr int kCounterBytes = 128;  // counters in global memory each have a cac
 // Where things are, in bytes. layout.cc has the details.
 struct Layout {
   int units;         // per block; streamed: per row. A multiple of kSlab.
-  int outputs;       // of a block's product; streamed: of the team's. A multiple of kChunk.
+  int outputs;       // of a block's product, in whole chunks; streamed: of the team's
   int depth;         // chunks summed by one job; direct: pieces of a plane
   int jobs;          // of the busiest warp
   int multiplying;   // streamed: how many of the team's blocks have jobs
@@ -83,7 +83,7 @@ struct Layout {
   int mailboxes, inverses, ring, weights, shared_bytes;  // in the block's shared memory
 
   // In each tile's part of the workspace.
-  size_t mail_bytes, scales, row_scale_bytes, carries, tile_workspace;
+  size_t mail_bytes, scales, row_scale_bytes, partials, partial_row_bytes, scratch_bytes;
   // In the workspace.
   size_t zeroed_bytes, tiles_at, packed_at, packed_bytes, workspace_bytes;
 

@@ -94,7 +94,7 @@ struct Matrix {
     HASTE_UNROLL
     for (int s = 0; s < kChunkSlabs; ++s) {
       const Patch values = patch(corner.x, corner.y + s * kSlab);
-      const float factor = kScaled<T> ? factor_of(scale.inverse()) : 1;
+      const float factor = scale.factor<T>();
       const auto pair = [&](int output, int input) {
         return pack<HalfOf<T>>(values(output, input) * factor, values(output, input + 1) * factor);
       };

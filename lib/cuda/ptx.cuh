@@ -218,9 +218,28 @@ HASTE_DEVICE void load_relaxed(uint4& value, const void* address, int condition)
       : "memory");
 }
 
+HASTE_DEVICE void store_relaxed(void* address, uint64_t value, int condition) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %2, 0; @p st.relaxed.gpu.global.b64 [%0], %1;}" ::"l"(address),
+      "l"(value), "r"(condition)
+      : "memory");
+}
+
+HASTE_DEVICE void load_relaxed(uint64_t& value, const void* address, int condition) {
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p ld.relaxed.gpu.global.b64 %0, [%1];}"
+               : "+l"(value)
+               : "l"(address), "r"(condition)
+               : "memory");
+}
+
 // A counter in global memory. Whoever awaits a value sees what was written before it was reached.
 HASTE_DEVICE void release_counter(uint32_t* counter) {
   asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(counter) : "memory");
+}
+
+// Counts without waiting for earlier writes, which may therefore arrive later.
+HASTE_DEVICE void raise_counter(uint32_t* counter) {
+  asm volatile("red.relaxed.gpu.global.add.u32 [%0], 1;" ::"l"(counter) : "memory");
 }
 
 HASTE_DEVICE void await_counter(const uint32_t* counter, uint32_t target) {

@@ -45,6 +45,12 @@ struct Scale {
 
   HASTE_DEVICE uint32_t inverse() const { return max(largest, 10 * kBinade) - 8 * kBinade; }
 
+  // What a layer of dtype T multiplies the values by.
+  template <class T>
+  HASTE_DEVICE float factor() const {
+    return kScaled<T> ? factor_of(inverse()) : 1;
+  }
+
   HASTE_DEVICE bool suits(uint32_t inverse) const {
     return largest - inverse + kBinadesBelow * kBinade < (kBinadesBelow + kBinadesAbove) * kBinade;
   }

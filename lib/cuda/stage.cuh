@@ -47,10 +47,14 @@ template <class Half, int kRows>
 HASTE_DEVICE void warpgroup_mma(Sums (&sums)[kStreamedRows / 8], int i, uint64_t a, uint64_t b) {
 #define HASTE_BAND(n) \
   "+f"(sums[n].d[i][0]), "+f"(sums[n].d[i][1]), "+f"(sums[n].d[i][2]), "+f"(sums[n].d[i][3])
-#define HASTE_SUMS_16 "%0,%1,%2,%3,%4,%5,%6,%7"
-#define HASTE_SUMS_32 HASTE_SUMS_16 ",%8,%9,%10,%11,%12,%13,%14,%15"
-#define HASTE_SUMS_48 HASTE_SUMS_32 ",%16,%17,%18,%19,%20,%21,%22,%23"
-#define HASTE_SUMS_64 HASTE_SUMS_48 ",%24,%25,%26,%27,%28,%29,%30,%31"
+#define HASTE_SUMS_8 "%0,%1,%2,%3"
+#define HASTE_SUMS_16 HASTE_SUMS_8 ",%4,%5,%6,%7"
+#define HASTE_SUMS_24 HASTE_SUMS_16 ",%8,%9,%10,%11"
+#define HASTE_SUMS_32 HASTE_SUMS_24 ",%12,%13,%14,%15"
+#define HASTE_SUMS_40 HASTE_SUMS_32 ",%16,%17,%18,%19"
+#define HASTE_SUMS_48 HASTE_SUMS_40 ",%20,%21,%22,%23"
+#define HASTE_SUMS_56 HASTE_SUMS_48 ",%24,%25,%26,%27"
+#define HASTE_SUMS_64 HASTE_SUMS_56 ",%28,%29,%30,%31"
 #define HASTE_WGMMA(rows, Type, name)                                                       \
   if constexpr (kRows == rows && std::is_same_v<Half, Type>)                                \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #rows "k16.f32." name "." name           \
@@ -61,9 +65,13 @@ HASTE_DEVICE void warpgroup_mma(Sums (&sums)[kStreamedRows / 8], int i, uint64_t
 #define HASTE_BOTH_TYPES(rows)      \
   HASTE_WGMMA(rows, __half, "f16"); \
   HASTE_WGMMA(rows, __nv_bfloat16, "bf16")
+  HASTE_BOTH_TYPES(8);
   HASTE_BOTH_TYPES(16);
+  HASTE_BOTH_TYPES(24);
   HASTE_BOTH_TYPES(32);
+  HASTE_BOTH_TYPES(40);
   HASTE_BOTH_TYPES(48);
+  HASTE_BOTH_TYPES(56);
   HASTE_BOTH_TYPES(64);
 }
 

@@ -1,5 +1,5 @@
 // The kernel for any size: the streamed and plain families. Operands and partial sums pass through
-// the workspace, and the team meets twice per tile and step.
+// the workspace. A counter guards each operand, and the sums are mail.
 #pragma once
 
 #include "cuda/plain_multiplier.cuh"
@@ -25,7 +25,7 @@ __global__ __launch_bounds__(kStreamedThreads,
     const int warp = warp_index();
     const bool multiplies = team.rank < plan.layout.multiplying;
     if (warp < kMultipliers) {
-      if constexpr (kIsHopper) raise_registers<104>();
+      if constexpr (kIsHopper && !kStreams) raise_registers<104>();
       if (!multiplies) return;
       if constexpr (kStreams) {
         StreamedMultiplier<T, Pass::kBackward>(team, warp).run();
@@ -33,13 +33,15 @@ __global__ __launch_bounds__(kStreamedThreads,
         multiply_plainly<T, Pass::kBackward>(team, warp);
       }
     } else if (warp < 2 * kMultipliers) {
-      if constexpr (kIsHopper) raise_registers<120>();
+      if constexpr (kIsHopper) raise_registers<kStreams ? 128 : 120>();
       StreamedPointwise<Pass, kStreams>(team, warp - kMultipliers).run();
     } else {
       if constexpr (kIsHopper) lower_registers<32>();
-      if (!multiplies && warp % 4 != 3) return;  // the last warp signals for the pointwise ones
-      if (warp % 4 >= 2) return signal<T, Pass::kBackward>(team, warp % 2);
-      if constexpr (kStreams) fetch_stages<T>(team);
+      if (warp % 4 == 3) return release_operands<T, Pass::kBackward>(team);
+      if (warp % 4 == 2) return watch_products<T>(team);
+      if constexpr (kStreams) {
+        if (multiplies) fetch_stages<T>(team);
+      }
     }
   }
 }

@@ -21,9 +21,8 @@ class StreamedMultiplier {
     static_for<kStreamedRows / kBandRows>([&](auto index) {
       constexpr int kRows = (decltype(index)::value + 1) * kBandRows;
       if (team_.plan.rows != kRows) return;
-      for_each_product<T>(team_, [&](const StreamedTile<T>& tile, int) {
-        multiply<kRows>(tile);
-        tile.product_barrier().arrive();
+      for_each_product<T>(team_, [&](const StreamedTile<T>& tile, int n) {
+        multiply<kRows>(tile, n);
         ring_.turn();
       });
     });
@@ -56,30 +55,44 @@ class StreamedMultiplier {
   }
 
   // In float32, all of this block's slabs of a row are brought to the largest one's scale. Mostly
-  // they have it already. A thread looks after one vector of each chunk, always of the same row.
+  // they have it already. A thread rescales one vector of each chunk, always of the same row.
   struct Rescaler {
     const uint32_t* inverses;  // of its slab of the first chunk
     uint32_t common;
     bool needed;  // by any thread
   };
 
+  // Each row's common inverse. Products use two copies in turn.
+  HASTE_DEVICE uint32_t* row_inverses() const {
+    return shared<uint32_t>(ring_.memory + at_.inverses) + (ring_.direction > 0) * kStreamedRows;
+  }
+
   template <int kRows>
   HASTE_DEVICE Rescaler find_scales(const StreamedTile<T>& tile) const {
+    constexpr int kRowThreads = kRoleThreads / kStreamedRows, kBatch = 4;
     static_assert(kStageSlabs == 4);
-    const int row = threadIdx.x / 2 % kRows;
-    const uint32_t* inverses = tile.scales(row) + jobs_.split * ring_.job_stages * kStageSlabs;
-    uint32_t largest = 0, smallest = ~0u;  // less one, which puts slabs of zeros last
-#pragma unroll 4
-    for (int i = threadIdx.x % 2; i < ring_.job_stages; i += 2) {
-      const uint4 four = reinterpret_cast<const uint4*>(inverses)[i];
-      for (const uint32_t each : {four.x, four.y, four.z, four.w})
-        largest = max(largest, each), smallest = min(smallest, each - 1);
+    const auto inverses = [&](int row) {
+      return tile.scales(row) + jobs_.split * ring_.job_stages * kStageSlabs;
+    };
+    const int row = min(threadIdx.x / kRowThreads, kRows - 1);
+    Scale common;
+    uint32_t smallest = ~0u;  // less one, which puts slabs of zeros last
+#pragma unroll 1
+    for (int first = 0; first < ring_.job_stages; first += kBatch * kRowThreads) {
+      HASTE_UNROLL
+      for (int i = 0; i < kBatch; ++i) {
+        const int stage =
+            min(first + i * kRowThreads + int(threadIdx.x % kRowThreads), ring_.job_stages - 1);
+        const uint4 four = reinterpret_cast<const uint4*>(inverses(row))[stage];
+        for (const uint32_t each : {four.x, four.y, four.z, four.w})
+          common.largest = max(common.largest, each), smallest = min(smallest, each - 1);
+      }
     }
-    largest = max(largest, __shfl_xor_sync(~0u, largest, 1));
-    const bool needed = multiplier_barrier().any(smallest < largest - 1);
-    if (threadIdx.x == 2 * row) shared<uint32_t>(ring_.memory + at_.inverses)[row] = largest;
-    multiplier_barrier().sync();
-    return {inverses + threadIdx.x / (2 * kRows) % kChunkSlabs, largest, needed};
+    common.share_between_lanes<kRowThreads>();
+    if (threadIdx.x == row * kRowThreads) row_inverses()[row] = common.largest;
+    const bool needed = multiplier_barrier().any(smallest < common.largest - 1);
+    const int own = threadIdx.x / 2 % kRows;
+    return {inverses(own) + threadIdx.x / (2 * kRows) % kChunkSlabs, row_inverses()[own], needed};
   }
 
   template <int kChunkSize>
@@ -94,10 +107,10 @@ class StreamedMultiplier {
   }
 
   template <int kRows>
-  HASTE_DEVICE void multiply(const StreamedTile<T>& tile) {
+  HASTE_DEVICE void multiply(const StreamedTile<T>& tile, int n) {
     constexpr int kBytes = kStageSlabs * kRows * kRowBytes;  // of a stage of the operand
     Rescaler rescaler{};
-    if constexpr (kScaled<T>) deliveries_.await(), rescaler = find_scales<kRows>(tile);
+    if constexpr (kScaled<T>) tile.await_operand(n), rescaler = find_scales<kRows>(tile);
 #pragma unroll 1
     for (int i = 0; i < jobs_.count; ++i) {
       Sums sums[kStreamedRows / 8];
@@ -113,24 +126,25 @@ class StreamedMultiplier {
       }
       await_sums<kRows>(sums);
       deliveries_.release_previous();
-      emit<kRows>(tile, ring_.direction > 0 ? i : jobs_.count - 1 - i, sums);
+      if (threadIdx.x == 0 && i + 1 == jobs_.count) tile.announce();
+      emit<kRows>(tile, n, ring_.direction > 0 ? i : jobs_.count - 1 - i, sums);
     }
   }
 
   template <int kRows>
-  HASTE_DEVICE void emit(const StreamedTile<T>& tile, int job, const Sums* sums) const {
-    const int output = jobs_.first_output + job * jobs_.stride, pair = lane_index() % 4;
+  HASTE_DEVICE void emit(const StreamedTile<T>& tile, int n, int job, const Sums* sums) const {
+    const int output = jobs_.first_output + job * jobs_.stride + lane_output(),
+              pair = lane_index() % 4;
     if (output >= at_.outputs) return;
-    T* const partials = tile.partials(jobs_.split, 2 * pair) + output + lane_output();
+    const Mail first = tile.partials(n, 2 * pair);
     HASTE_UNROLL
     for (int band = 0; band < kRows / 8; ++band) {
       const float2 rows =
-          kScaled<T> ? shared<float2>(ring_.memory + at_.inverses)[band * 4 + pair] : float2{};
+          kScaled<T> ? reinterpret_cast<float2*>(row_inverses())[band * 4 + pair] : float2{};
       HASTE_UNROLL
       for (int parity = 0; parity < 2; ++parity) {
-        sums[band]
-            .template row<T>(parity, {rows.x * inverse_, rows.y * inverse_})
-            .store(displace(partials, at_.outputs, (band * 8 + parity) * sizeof(T)));
+        tile.post(first.from(band * 8 + parity, at_.partial_row_bytes), jobs_.split, output,
+                  sums[band].template row<T>(parity, {rows.x * inverse_, rows.y * inverse_}), true);
       }
     }
   }

@@ -1,22 +1,13 @@
 // What the multipliers and the pointwise threads of the streamed and plain families share.
 #pragma once
 
+#include "cuda/mail.cuh"
 #include "cuda/product.cuh"
 #include "cuda/team.cuh"
 
 namespace haste::cuda {
 
-// The threads of a block that have one role.
-struct Party {
-  Barrier barrier;
-  int thread;
-
-  // Waits until each of `blocks` blocks has released the counter `rounds` times.
-  HASTE_DEVICE void await(int blocks, const uint32_t* counter, uint32_t rounds) const {
-    if (thread == 0) await_counter(counter, rounds * blocks);
-    barrier.sync();
-  }
-};
+HASTE_DEVICE Barrier multiplier_barrier() { return {1, kRoleThreads}; }
 
 // A tile's memory in the workspace, and the signals that guard it.
 template <class T>
@@ -29,11 +20,21 @@ struct StreamedTile {
     return team.workspace(at().tiles_at, at().mail_bytes, index);
   }
   HASTE_DEVICE char* scratch() const {
-    return team.workspace(at().zeroed_bytes, at().tile_workspace, index);
+    return team.workspace(at().zeroed_bytes, at().scratch_bytes, index);
   }
-  HASTE_DEVICE T* partials(int split, int row) const {
-    return displace(reinterpret_cast<T*>(scratch()), split * team.plan.rows + row,
-                    at().outputs * sizeof(T));
+
+  // The partial sums of product n are mail, as [row][split][plane][units].
+  using Vector = std::conditional_t<sizeof(T) == 2, uint64_t, uint4>;
+  HASTE_DEVICE Mail partials(int n, int row) const {
+    return Mail(operand() + at().partials, n).from(row, at().partial_row_bytes);
+  }
+
+  // Posts a lane's sums, which begin at `output` of a row.
+  HASTE_DEVICE void post(Mail row, int split, int output, Quad<T> sums, bool exists) const {
+    Vector vectors[4 * sizeof(T) / sizeof(Vector)];
+    sums.store(reinterpret_cast<T*>(vectors));
+    int offset = (split * at().outputs + output) * sizeof(T);
+    for (const Vector& vector : vectors) row.post(offset, vector, exists), offset += sizeof(Vector);
   }
 
   // Of a float32 operand: the inverse scale of each slab of a row.
@@ -50,7 +51,18 @@ struct StreamedTile {
     return operand_counter() + kCounterBytes / sizeof(uint32_t);
   }
 
-  // Those who have written their part of the operand or the product arrive here.
+  // The multipliers wait here, if they read global memory for product n themselves.
+  HASTE_DEVICE void await_operand(int n) const {
+    if (threadIdx.x == 0) await_counter(operand_counter(), (n + 1u) * team.size);
+    multiplier_barrier().sync();
+  }
+
+  // A block has read all of the operand, which may now be replaced, and is about to post its sums.
+  // Asking for them sooner would only slow the writers.
+  HASTE_DEVICE void announce() const { raise_counter(product_counter()); }
+
+  // The pointwise threads arrive at the first once they have written their part of the operand, and
+  // wait at the second until every block has announced its product.
   HASTE_DEVICE Barrier operand_barrier() const { return {4 + index, kRoleThreads + kWarp}; }
   HASTE_DEVICE Barrier product_barrier() const {
     return {4 + kStreamedTiles + index, kRoleThreads + kWarp};
@@ -71,8 +83,6 @@ struct Jobs {
   }
 };
 
-HASTE_DEVICE Barrier multiplier_barrier() { return {1, kRoleThreads}; }
-
 // Calls f(tile, n) for product n of each tile.
 template <class T, class F>
 HASTE_DEVICE void for_each_product(const Team& team, F f, int extra = 0) {
@@ -83,17 +93,27 @@ HASTE_DEVICE void for_each_product(const Team& team, F f, int extra = 0) {
   }
 }
 
-// A release waits for the block's writes to land, so two warps that have nothing else to do make
-// them. Forward also writes an operand after its last step.
+// A release waits for the block's writes to land, so a warp that has nothing else to do makes it.
+// Forward also writes an operand after its last step.
 template <class T, bool kBackward>
-HASTE_DEVICE void signal(const Team& team, bool operands) {
-  const auto release = [&](const StreamedTile<T>& tile, int) {
-    (operands ? tile.operand_barrier() : tile.product_barrier()).sync();
-    if (lane_index() == 0)
-      release_counter(operands ? tile.operand_counter() : tile.product_counter());
+HASTE_DEVICE void release_operands(const Team& team) {
+  const auto release = [&](const StreamedTile<T>& tile, int n) {
+    tile.operand_barrier().sync();
+    if (lane_index() == 0) release_counter(tile.operand_counter());
     __syncwarp();
   };
-  for_each_product<T>(team, release, operands && !kBackward);
+  for_each_product<T>(team, release, !kBackward);
+}
+
+// Another watches for products, so that one that is ready costs the pointwise threads no wait.
+template <class T>
+HASTE_DEVICE void watch_products(const Team& team) {
+  for_each_product<T>(team, [&](const StreamedTile<T>& tile, int n) {
+    if (lane_index() == 0)
+      await_counter(tile.product_counter(), (n + 1u) * team.plan.layout.multiplying);
+    __syncwarp();
+    tile.product_barrier().arrive();
+  });
 }
 
 }  // namespace haste::cuda
