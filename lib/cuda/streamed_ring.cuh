@@ -60,7 +60,7 @@ HASTE_DEVICE void fetch_stages(const Team& team) {
   packed_barrier().sync();
   if (threadIdx.x % kFetcherThreads >= Deliveries::kFetchers) return;
   for_each_product<T>(team, [&](const StreamedTile<T>& tile, int n) {
-    await_counter(tile.operand_counter(), (n + 1u) * team.size);
+    tile.await_release(n);
     Deliveries::fence_acquired();
 #pragma unroll 1
     for (int i = 0; i < ring.stages; ++i, ring.advance()) {

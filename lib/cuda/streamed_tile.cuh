@@ -51,9 +51,14 @@ struct StreamedTile {
     return operand_counter() + kCounterBytes / sizeof(uint32_t);
   }
 
+  // Waits until every block has released the operand of product n.
+  HASTE_DEVICE void await_release(int n) const {
+    await_counter(operand_counter(), (n + 1u) * team.size);
+  }
+
   // The multipliers wait here, if they read global memory for product n themselves.
   HASTE_DEVICE void await_operand(int n) const {
-    if (threadIdx.x == 0) await_counter(operand_counter(), (n + 1u) * team.size);
+    if (threadIdx.x == 0) await_release(n);
     multiplier_barrier().sync();
   }
 
@@ -97,7 +102,7 @@ HASTE_DEVICE void for_each_product(const Team& team, F f, int extra = 0) {
 // Forward also writes an operand after its last step.
 template <class T, bool kBackward>
 HASTE_DEVICE void release_operands(const Team& team) {
-  const auto release = [&](const StreamedTile<T>& tile, int n) {
+  const auto release = [&](const StreamedTile<T>& tile, int) {
     tile.operand_barrier().sync();
     if (lane_index() == 0) release_counter(tile.operand_counter());
     __syncwarp();
