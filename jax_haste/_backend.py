@@ -56,10 +56,16 @@ def obstacle(platform: str) -> str | None:
 
 
 def problem(
-    settings: Settings, dtype: Any, backward: bool, groups: int, batch: int, steps: int
+    settings: Settings,
+    dtype: Any,
+    backward: bool,
+    groups: int,
+    batch: int,
+    steps: int,
+    per_sequence: bool = False,
 ) -> _native.Problem:
     """Raises ValueError if a size is beyond the kernels' limits."""
-    sizes = (groups, batch, steps, settings.hidden)
+    sizes = (groups, batch, steps, settings.hidden, per_sequence)
     return _native.Problem(
         settings.cell.native, _native.DType[dtype.name], backward, settings.exact, *sizes
     )

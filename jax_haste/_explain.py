@@ -14,7 +14,8 @@ def explain(settings: Settings, x: Any, dtype: Any) -> str:
     placed = isinstance(x, jax.Array) and not isinstance(x, jax.core.Tracer)
     device = x.addressable_shards[0].device if placed else jax.local_devices()[0]
     platform, steps = _backend.platform_of(device), x.shape[settings.time_axis(len(x.shape))]
-    batch = math.prod(x.shape[1:-1] if settings.time_major else x.shape[:-2])
+    axes = x.shape[1:-1] if settings.time_major else x.shape[:-2]
+    batch, per_sequence = math.prod(axes), math.prod(axes[:-1]) != 1
     title = (
         f"{settings.cell.name}, {dtype.name}, T={steps}, N={batch}, H={settings.hidden}, "
         f"on {device.device_kind}"
@@ -23,7 +24,7 @@ def explain(settings: Settings, x: Any, dtype: Any) -> str:
         return f"{title}: xla (lax.scan), because {reason}"
     lines = [f"{title}: native ({platform})"]
     for name, backward in (("forward", False), ("backward", True)):
-        problem = _backend.problem(settings, dtype, backward, 1, batch, steps)
+        problem = _backend.problem(settings, dtype, backward, 1, batch, steps, per_sequence)
         if platform == "cpu":
             plan = _native.explain_cpu(problem, settings.limits)
         else:

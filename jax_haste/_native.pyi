@@ -28,6 +28,7 @@ class CellInfo:
     norms: int
     dense: bool
     splits_gradient: bool
+    plain_bias: bool
 
 class Problem:
     def __init__(
@@ -40,6 +41,7 @@ class Problem:
         batch: int,
         steps: int,
         hidden: int,
+        per_sequence: bool = False,
     ) -> None: ...
 
 def find_cell(name: str, /) -> CellInfo: ...

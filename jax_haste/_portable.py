@@ -68,6 +68,7 @@ def _backward(call: Pass, buffers: Buffers) -> Buffers:
 
 def run_portable(*values: Array, call: Pass, names: tuple[str, ...]) -> list[Any]:
     buffers = dict(zip(names, values, strict=True))
+    buffers["vectors"] = buffers["vectors"].astype(real_of(buffers["vectors"].dtype))
     if call.backward:
         results = _backward(call, buffers)
         return [results[name] for name in call.results()]

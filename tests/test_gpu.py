@@ -53,10 +53,16 @@ def test_family(cell, hidden, dtype):
         ("family=direct,lanes=1", 125, 3),
         ("family=grid,lanes=2", 1300, 2),  # six jobs for each warp, backward
         ("family=streamed,splits=1,tiles=1", 300, 64),  # blocks without jobs
+        ("family=streamed,tiles=2,rows=128", 200, 250),  # the tallest tiles
+        ("family=streamed,rows=8,splits=1,shared_bytes=65536", 300, 20),  # teams share packed R
+        ("family=streamed,multiprocessors=1,tiles=2", 300, 200),  # carries in the workspace
+        ("family=streamed,twins=2,multiprocessors=4", 200, 30),  # a twin's job has no outputs
     ],
 )
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
 def test_uncommon_plans(limits, size, batch, dtype):
+    if "twins" in limits and jax.devices()[0].compute_capability != "9.0":
+        pytest.skip("needs Hopper")
     sizes = {"T": 20, "N": batch, "H": size}
     steps = draw_steps(("seq_lengths", "resets", "zoneout_mask"), **sizes)
     with _backend.restricted(limits):
@@ -71,6 +77,32 @@ def test_range_of_each_family(hidden):
     problem.carry[0, 20] = 1e6
     problem.params["recurrent_kernel"] *= 1e-6
     AccuracyRule(cell).check(problem)
+
+
+@pytest.mark.parametrize("teams", ["rows=24", "rows=8"])
+def test_weights_far_larger_than_the_first_ones(teams):
+    """A streamed block first tries the scale that suits the start of its part of R."""
+    problem = draw(jax_haste.simple_rnn, N=24, H=400)
+    problem.params["recurrent_kernel"][:64] *= 1e-6
+    problem.params["recurrent_kernel"][:, :64] *= 1e-6
+    with _backend.restricted(f"family=streamed,splits=1,tiles=1,shared_bytes=65536,{teams}"):
+        AccuracyRule(jax_haste.simple_rnn).check(problem)
+
+
+@pytest.mark.parametrize("inner", [1, 3])
+def test_per_example_gradients_of_streamed_tiles(inner):
+    """Here one thread takes several examples, whose biases' gradients it must keep apart."""
+    params, x, _ = draw(jax_haste.lstm, N=16 * inner, H=100)
+    x = x.reshape(16, inner, *x.shape[1:])
+
+    def gradients(implementation):
+        def loss(params, x):
+            return jnp.sum(jax_haste.lstm(params, x, implementation=implementation)[1] ** 2)
+
+        return jax.jit(jax.vmap(jax.grad(loss), (None, 0)))(params, x)
+
+    with _backend.restricted("family=streamed,tiles=2"):
+        assert_close(gradients("native"), gradients("xla"), 2.0**-8)
 
 
 def test_magnitudes_that_jump_between_steps_and_sequences(hidden):

@@ -87,8 +87,8 @@ struct Backward : PassBase<Cell, T, X, true> {
     Base::store_states(call, place, carry.state);
     HASTE_UNROLL
     for (int j = 0; j < Cell::kVectors; ++j) {
-      carry.vectors[j].store(Base::template real_plane<Cell::kVectors>(call, call.vector_gradients,
-                                                                       place, place.sequence, j));
+      carry.vectors[j].store(Base::template plane_of<Cell::kVectors>(call, call.vector_gradients,
+                                                                     place, place.sequence, j));
     }
   }
 };

@@ -119,8 +119,9 @@ struct PassBase : RowMaths<kBackward_, X_> {
     if (!live) return fixed;
     HASTE_UNROLL
     for (int j = 0; j < Cell::kVectors; ++j) {
+      using Element = std::conditional_t<Cell::kPlainBias, T, Real>;
       fixed.vectors[j] =
-          X::load(real_plane<Cell::kVectors>(call, call.vectors, place, place.group, j));
+          X::load(plane_of<Cell::kVectors, Element>(call, call.vectors, place, place.group, j));
     }
     const int left = call.hidden - place.unit;
     fixed.lanes = left < 0 ? 0 : smaller(left, X::kLanes);
@@ -130,25 +131,24 @@ struct PassBase : RowMaths<kBackward_, X_> {
 
  protected:
   // The place's units in plane j of entry `index` of a sequence or group buffer.
-  template <int kPlanes = 1>
-  static HASTE_INLINE Real* real_plane(const Call& call, void* buffer, const Place& place,
-                                       int index, int j = 0) {
-    return static_cast<Real*>(buffer) + (int64_t{index} * kPlanes + j) * call.width + place.unit;
+  template <int kPlanes = 1, class Element = Real>
+  static HASTE_INLINE Element* plane_of(const Call& call, void* buffer, const Place& place,
+                                        int index, int j = 0) {
+    return static_cast<Element*>(buffer) + (int64_t{index} * kPlanes + j) * call.width + place.unit;
   }
 
   static HASTE_INLINE void load_states(const Call& call, const Place& place, X* state) {
     HASTE_UNROLL
     for (int s = 0; s < Cell::kStates; ++s) {
-      state[s] = call.carry_in[s]
-                     ? X::load(real_plane(call, call.carry_in[s], place, place.sequence))
-                     : X(0);
+      state[s] = call.carry_in[s] ? X::load(plane_of(call, call.carry_in[s], place, place.sequence))
+                                  : X(0);
     }
   }
 
   static HASTE_INLINE void store_states(const Call& call, const Place& place, const X* state) {
     HASTE_UNROLL
     for (int s = 0; s < Cell::kStates; ++s) {
-      state[s].store(real_plane(call, call.carry_out[s], place, place.sequence));
+      state[s].store(plane_of(call, call.carry_out[s], place, place.sequence));
     }
   }
 

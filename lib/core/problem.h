@@ -47,7 +47,7 @@ struct CellInfo {
   int index;  // in the registry
   const char* name;
   int gates, states, vectors, saved, norms;
-  bool dense, splits_gradient, reads_previous;
+  bool dense, splits_gradient, reads_previous, plain_bias;
 };
 
 // A number in both precisions, because converting it inside a GPU's loop is slow.
@@ -64,6 +64,9 @@ struct Problem {
   bool backward;
   bool exact;  // float32 in true float32, not to TF32's accuracy
   bool relu;   // for cells with a choice of activation
+  // Whether each sequence must get its own gradient of the vectors. Otherwise only their sum over a
+  // group is used, and a back end may add one sequence's to another's.
+  bool per_sequence;
   int groups, batch, steps;
   int inner;          // sequences between one step and the next in memory: 1 when batch-major
   int hidden, width;  // H, and H rounded up to kWidthMultiple
@@ -74,6 +77,8 @@ struct Problem {
   HASTE_INLINE Real blend(int state) const {
     return std::is_same_v<Real, float> ? Real(zoneout[state].single) : Real(zoneout[state].full);
   }
+
+  DType vector_dtype() const { return cell.plain_bias ? dtype : real_of(dtype); }
 
   HASTE_INLINE int64_t sequences() const { return int64_t{groups} * batch; }
 
@@ -90,7 +95,7 @@ struct Problem {
 // `hidden` on. A null optional input reads as zeros and a null optional output is not written.
 struct Buffers {
   void* recurrent;  // group [W, G, W]: R; null unless the cell is dense
-  void* vectors;    // group [vectors, W], real: biases and other per-unit parameters
+  void* vectors;    // group [vectors, W], vector_dtype(): biases and other per-unit parameters
   void* reverse;    // group [1], bytes, optional: not zero to take steps from the last to the first
   void* control;    // step [control_width], bytes, optional: see ControlBit
 

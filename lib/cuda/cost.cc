@@ -88,7 +88,8 @@ double resident_cycles(const Problem& problem, const Plan& plan, int concurrent)
       memory_cycles(problem, concurrent * plan.tiles * plan.rows) * (1 + 0.4 * others);
   const double step = slowest({multiply + pointwise + transfer + latency + norms + clashes,
                                plan.tiles * multiply, plan.tiles * transfer, memory});
-  return 12000 + 1300 * chunks * (1 + scaled) + grid * by(290, 2400) + step * (problem.steps + 1.0);
+  const double packing = chunks * (1300 + scaled * (1300 + 14.0 * concurrent * plan.team));
+  return 12000 + packing + grid * by(290, 2400) + step * (problem.steps + 1.0);
 }
 
 double streamed_cycles(const Problem& problem, const Plan& plan, int concurrent) {
@@ -97,28 +98,36 @@ double streamed_cycles(const Problem& problem, const Plan& plan, int concurrent)
   const bool scaled = problem.dtype == DType::kFloat32;
   const double chunks = at.chunks(), element = size_of(problem.dtype);
   const double blocks = double(concurrent) * at.multiplying, streamed = chunks - at.held;
-  const double fetches = 5.1 * blocks * streamed * streamed / chunks;  // a few hide behind the rest
+
+  // A product waits for tensor cores or for fetches. Teams of one group fetch the same part of R,
+  // and L2 keeps only some of it.
+  const double copies = double(std::min(concurrent, problem.groups)) * at.multiplying;
+  const double operand = blocks * chunks * plan.rows / plan.twins;
+  const double fetches = 0.012 * operand + 1.5 * blocks * streamed +
+                         copies * (0.39 * streamed + 0.63 * std::max(streamed - at.kept, 0.0));
   const double products = plan.family == Family::kPlain
-                              ? chunks * (1200 + 60 * plan.rows)
-                              : chunks * (150 + 2.4 * plan.rows) + 1100 * scaled + fetches;
-  const double multiply = 1600 + products + 10 * at.jobs * plan.rows * element;
+                              ? chunks * (600 + 30 * plan.rows)
+                              : slowest({chunks * (63 + 1.3 * plan.rows) + 11 * streamed, fetches});
+  const double multiply = 510 + products + 2.8 * at.jobs * plan.rows * element;
 
   const int rows = std::min(plan.rows, std::max(problem.batch, 1)), norms = problem.cell.norms;
-  const double rounds =
-      norms ? ceil_div(rows, plan.team) * ceil_div(at.units, kRoleThreads * plan.lanes)
-            : ceil_div(rows * ceil_div(at.units, kWarp * plan.lanes), plan.team * kMultipliers);
-  const double pointwise = rounds * (by(1000, 3000) + by(3000, 2400) * norms +
-                                     24 * plan.splits * problem.received_planes() * element);
+  const double far_planes = (at.scratch_bytes > 0) * at.scratch_planes;
+  const double pointwise = at.rounds * (by(2300, 2600) + 2100 * norms + 70 * far_planes +
+                                        26 * plan.splits * problem.received_planes() * element);
 
   // A tile's traffic through L2, which slows as the memory of all tiles crowds the cache.
-  const double partials = double(concurrent) * rows * at.partial_row_bytes;
-  const double traffic = (0.0002 * partials + blocks * (0.025 * chunks * plan.rows + streamed)) *
-                         (1 + 1.4e-8 * at.packed_at);
+  const double sums = double(concurrent) * rows * plan.splits * at.outputs * element;
+  const double traffic =
+      (by(0.00021, 0.00029) * sums + by(0.18, 0.24) * memory_cycles(problem, concurrent * rows) +
+       0.054 * fetches) *
+      (1 + 2.9e-8 * at.packed_at);
 
-  const double clashes = (plan.tiles - 1) * (0.89 * pointwise + 1.7 * traffic);
-  const double chain = multiply + pointwise + 0.76 * traffic + clashes + by(1600, 52);
-  return 12000 + 2400 * chunks * (1 + scaled) +
-         slowest({chain, plan.tiles * multiply}) * problem.steps;
+  const double clashes = (plan.tiles - 1) * (0.15 * pointwise + 0.13 * traffic);
+  const double chain = multiply + pointwise + 1.2 * traffic + clashes + 2700 +
+                       230 * problem.backward * (plan.twins - 1);
+  return 12000 + chunks * (1200 + 3000 * scaled) +
+         slowest({chain, plan.tiles * (multiply + 0.95 * traffic + 0.93 * pointwise)}) *
+             problem.steps;
 }
 
 }  // namespace

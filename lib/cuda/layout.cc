@@ -23,7 +23,7 @@ int ring_bytes(const Problem& problem, const Plan& plan, int ahead, int threads)
                          problem.backward && problem.cell.norms);
 }
 
-// What a streamed pointwise thread keeps in the workspace: its carry and, with norms, the product.
+// What a streamed pointwise thread keeps: its carry and, with norms, the product.
 size_t scratch_planes(const Problem& problem) {
   const CellInfo& cell = problem.cell;
   return cell.states + problem.backward * cell.vectors +
@@ -116,7 +116,65 @@ void lay_out_resident(const Problem& problem, const Limits& limits, Plan& plan) 
   at.workspace_bytes = at.zeroed_bytes = size_t(plan.teams) * plan.tiles * 2 * at.mail_bytes;
 }
 
-// A job multiplies `depth` chunks of the operand into one panel. Scratch is [plane][row][units].
+// With norms, a block goes along its rows. Otherwise each warp stays in one column, unless there
+// are more columns than warps.
+void lay_out_spans(const Problem& problem, Plan& plan) {
+  Layout& at = plan.layout;
+  const int norms = problem.cell.norms, warps = plan.team * kMultipliers;
+  const int rows = ceil_div(std::clamp(problem.batch, 1, plan.rows), span_rows(norms));
+  at.columns = ceil_div(at.units, span_row_threads(norms) * plan.lanes);
+  if (norms) {
+    at.column_step = 1, at.wrap_step = plan.team;
+    at.rounds = ceil_div(rows, plan.team) * at.columns;
+  } else if (at.columns > warps) {
+    at.column_step = warps, at.wrap_step = span_rows(norms);
+    at.rounds = ceil_div(rows * at.columns, warps);
+  } else {
+    at.row_step = warps / at.columns * span_rows(norms);
+    at.rounds = ceil_div(rows, warps / at.columns);
+  }
+}
+
+// Scratch is in shared memory as [tile][round][plane][thread] if it leaves enough room there, and
+// else in the workspace as [plane][row][units]. A lone carry stays in registers.
+void lay_out_scratch(const Problem& problem, const Limits& limits, Plan& plan) {
+  Layout& at = plan.layout;
+  at.pools = problem.backward && !problem.per_sequence && at.row_step > 0;
+  at.scratch_planes = scratch_planes(problem) - at.pools * problem.cell.vectors;
+  const size_t unit_bytes = at.scratch_planes * size_of(real_of(problem.dtype));
+  const size_t spans = size_t(plan.tiles) * at.rounds;
+  const size_t bytes =
+      (spans > 1 || problem.cell.norms) * spans * kRoleThreads * plan.lanes * unit_bytes;
+  at.scratch = at.shared_bytes;
+  if (bytes <= size_t(limits.shared_bytes) / 7 * 3) {
+    at.shared_bytes += bytes;
+  } else {
+    at.scratch_bytes = unit_bytes * plan.rows * at.units;
+  }
+}
+
+// Divides the rest of shared memory between places for the operand and slots for R.
+void lay_out_stages(const Limits& limits, int scale_bytes, int copies, Layout& at) {
+  const int stages = at.chunks() / kStageChunks, operand_bytes = kStageSlabs * at.slab_bytes;
+  const int free = limits.shared_bytes - at.shared_bytes - kAlignment;
+  const int place = operand_bytes + scale_bytes;
+  // All of R stays if that leaves a few places. Otherwise a place is of use only beside a slot.
+  const int spare = (free - int64_t{stages} * kStageBytes) / place;
+  const int paired = std::min(free / (place + kStageBytes), limits.shared_bytes / 3 / place + 1);
+  at.places = std::clamp(spare >= kMostPlaces / 2 ? spare : paired, 2, kMostPlaces);
+  at.stage_scales = at.shared_bytes;
+  at.operand = round_up(at.stage_scales + at.places * scale_bytes, kAlignment);
+  at.weights = at.operand + at.places * operand_bytes;
+  const int slots = std::min(std::max((limits.shared_bytes - at.weights) / kStageBytes, 2), stages);
+  at.held = slots * kStageChunks;
+  at.shared_bytes = at.weights + slots * kStageBytes;
+  at.packed_bytes = slots < stages ? size_t(stages) * kStageBytes : 0;
+  // L2 has two halves that both cache what is read, and the other buffers need room too.
+  const int room = limits.l2_bytes / 5 * 2 / kStageBytes / (copies * at.multiplying);
+  at.kept = stages - slots <= room ? at.chunks() : room * kStageChunks;
+}
+
+// A job multiplies `depth` chunks of the operand into one panel.
 void lay_out_streamed(const Problem& problem, const Limits& limits, Plan& plan) {
   Layout& at = plan.layout;
   const bool plain = plan.family == Family::kPlain;
@@ -124,36 +182,29 @@ void lay_out_streamed(const Problem& problem, const Limits& limits, Plan& plan) 
   at.outputs = problem.received_planes() * at.units;
   at.depth = ceil_div(ceil_div(problem.sent_planes() * at.units, kChunk), plan.splits);
   if (!plain) at.depth = round_up(at.depth, kStageChunks);
-  const int panels = ceil_div(at.outputs, kPanel);
-  at.jobs = ceil_div(panels, plan.team / plan.splits);
-  at.multiplying = ceil_div(panels, at.jobs) * plan.splits;
+  const int panels = ceil_div(at.outputs, kPanel * plan.twins);
+  at.jobs = ceil_div(panels, plan.team / plan.twins / plan.splits);
+  at.multiplying = ceil_div(panels, at.jobs) * plan.splits * plan.twins;
   at.slab_bytes = plan.rows * kSlab * (plain ? size_of(real_of(problem.dtype)) : 2);
   at.plane_bytes = at.units / kSlab * at.slab_bytes;
-  const int chunk_bytes = kChunk / kSlab * at.slab_bytes;
-  at.mailboxes = kAlignment,
-  at.inverses = at.mailboxes + 2 * kStages * 8;  // after the norms' shares
-  at.shared_bytes = at.operand =
-      round_up(at.inverses + 2 * kStreamedRows * sizeof(float), kAlignment);
-  if (!plain) {
-    const int stages = at.chunks() / kStageChunks;
-    at.weights = at.operand + kStages * kStageChunks * chunk_bytes;
-    const int slots =
-        std::min(std::max((limits.shared_bytes - at.weights) / kStageBytes, 2), stages);
-    at.held = slots * kStageChunks;
-    at.shared_bytes = at.weights + slots * kStageBytes;
-    at.packed_bytes = slots < stages ? size_t(stages) * kStageBytes : 0;
-    // L2 has two halves that both cache what is read, and the other buffers need room too.
-    const int room = limits.l2_bytes / 5 * 2 / kStageBytes / (plan.teams * at.multiplying);
-    at.kept = stages - slots <= room ? at.chunks() : room * kStageChunks;
-  }
-  const size_t slabs = size_t(plan.splits) * at.depth * (kChunk / kSlab);
-  at.scales = slabs * at.slab_bytes;
-  at.row_scale_bytes = !plain && problem.dtype == DType::kFloat32 ? slabs * sizeof(float) : 0;
-  at.partials = round_up(at.scales + plan.rows * at.row_scale_bytes, kAlignment);
-  at.partial_row_bytes = size_t(plan.splits) * at.outputs * size_of(problem.dtype);
-  at.mail_bytes = at.partials + plan.rows * at.partial_row_bytes;
-  at.scratch_bytes =
-      scratch_planes(problem) * plan.rows * at.units * size_of(real_of(problem.dtype));
+
+  // A launch packs R once for each group that its teams are in.
+  const int per_group = ceil_div(std::max(problem.batch, 1), plan.tiles * plan.rows);
+  const int copies = std::min(ceil_div(plan.teams - 1, per_group) + 1, std::max(problem.groups, 1));
+  const int scale_bytes =
+      !plain && problem.dtype == DType::kFloat32 ? plan.rows * kStageScaleBytes : 0;
+  at.mailboxes = kAlignment;  // after the norms' shares
+  at.inverses = at.mailboxes + kMostPlaces * kPlaceMailboxBytes;
+  at.shared_bytes = at.inverses + 2 * kStreamedRows * sizeof(float);
+  lay_out_spans(problem, plan);
+  lay_out_scratch(problem, limits, plan);
+  if (!plain) lay_out_stages(limits, scale_bytes, copies, at);
+
+  const size_t chunks = size_t(plan.splits) * at.depth;
+  at.scales = chunks * (kChunk / kSlab) * at.slab_bytes;
+  at.partials = round_up(at.scales + chunks / kStageChunks * scale_bytes, kAlignment);
+  at.mail_bytes =
+      at.partials + size_t(plan.splits) * at.outputs * plan.rows * size_of(problem.dtype);
 
   // The workspace holds all counters, operands and partial sums, which start as zeros, then each
   // tile's scratch, then the packed R that is streamed.
@@ -161,7 +212,7 @@ void lay_out_streamed(const Problem& problem, const Limits& limits, Plan& plan) 
   at.tiles_at = tiles * 2 * kCounterBytes;
   at.zeroed_bytes = at.tiles_at + tiles * at.mail_bytes;
   at.packed_at = at.zeroed_bytes + tiles * at.scratch_bytes;
-  at.workspace_bytes = at.packed_at + plan.teams * at.multiplying * at.packed_bytes;
+  at.workspace_bytes = at.packed_at + copies * at.multiplying * at.packed_bytes;
 }
 
 }  // namespace

@@ -23,7 +23,8 @@ constexpr Setting kSettings[] = {{"multiprocessors", &Limits::multiprocessors, t
                                  {"tiles", &Limits::tiles, false},
                                  {"rows", &Limits::rows, false},
                                  {"lanes", &Limits::lanes, false},
-                                 {"splits", &Limits::splits, false}};
+                                 {"splits", &Limits::splits, false},
+                                 {"twins", &Limits::twins, false}};
 
 bool apply(Limits& limits, std::string_view name, std::string_view text) {
   if (name == "family") {

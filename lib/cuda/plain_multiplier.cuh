@@ -16,16 +16,17 @@ HASTE_DEVICE void multiply_plainly(const Team& team, int warp) {
     return Quad<T>::each([&](int i) { return x.v[i] + __shfl_xor_sync(~0u, x.v[i], distance); });
   };
   for_each_product<T>(team, [&](const StreamedTile<T>& tile, int n) {
-    tile.await_operand(n);
+    if (threadIdx.x == 0) tile.await_release(n);
+    multiplier_barrier().sync();
 #pragma unroll 1
     for (int output = jobs.first_output; output < at.outputs; output += jobs.stride) {
       Quad<T> sums[kRows] = {};
 #pragma unroll 1
-      for (int input = jobs.first_input; input < jobs.first_input + at.depth * kChunk;
-           input += kSlab) {
-        const auto weights = matrix.patch(output, input);
+      for (int chunk = 0; chunk < at.depth; ++chunk) {
+        const int2 corner = Jobs::corner(output, jobs.first_input + chunk * kChunk, kSlab);
+        const auto weights = matrix.patch(corner.x, corner.y);
         const Real* slab =
-            displace(reinterpret_cast<Real*>(tile.operand()), input / kSlab, at.slab_bytes);
+            displace(reinterpret_cast<Real*>(tile.operand()), corner.y / kSlab, at.slab_bytes);
         HASTE_UNROLL
         for (int row = 0; row < kRows; ++row) {
           if (row % kResidentRows == 0 && row >= team.plan.rows) break;
@@ -35,11 +36,13 @@ HASTE_DEVICE void multiply_plainly(const Team& team, int warp) {
             sums[row].v[i % 4] += weights(i % 4, i / 4) * values.v[i / 4];
         }
       }
+      const Mail mail = tile.partials(n, 0, jobs.split * at.outputs + output + lane_output());
       HASTE_UNROLL
       for (int row = 0; row < kRows; ++row) {
-        tile.post(tile.partials(n, row), jobs.split, output + lane_output(),
-                  fold(fold(sums[row], 1), 2),
-                  lane_input() == 0 && row < team.plan.rows && output + lane_output() < at.outputs);
+        Packet<T, 4> four;
+        fold(fold(fold(sums[row], 1), 2), kWarp / 2).store(four.at);
+        tile.post(mail, row, four,
+                  lane_input() == 0 && lane_output() < kSlab && row < team.plan.rows);
       }
     }
     multiplier_barrier().sync();

@@ -32,11 +32,13 @@ class Search {
     if (!problem_.cell.dense) {
       elementwise();
     } else if (needs_plain(problem_, limits_) || limits_.family == int(Family::kPlain)) {
-      streamed(Family::kPlain, kPlainRowBytes / size_of(real_of(problem_.dtype)));
+      streamed(Family::kPlain, kPlainRowBytes / size_of(real_of(problem_.dtype)), 1);
     } else {
       direct();
       resident();
-      streamed(Family::kStreamed, kStreamedRows);
+      streamed(Family::kStreamed, kStreamedRows, 1);
+      if (limits_.register_chunks == kManyChunks && limits_.largest_cluster > 1)
+        streamed(Family::kStreamed, kStreamedRows, 2);
     }
     return std::move(found_);
   }
@@ -45,7 +47,7 @@ class Search {
   void elementwise() {
     Plan plan{};
     plan.family = Family::kElementwise, plan.lanes = kNarrowLanes;
-    plan.team = plan.tiles = plan.rows = plan.splits = 1;
+    plan.team = plan.tiles = plan.rows = plan.splits = plan.twins = 1;
     plan.tasks = ceil_div(problem_.sequences() * problem_.width / plan.lanes, kElementwiseThreads);
     plan.teams = std::min<int64_t>(plan.tasks, INT_MAX);
     lay_out(problem_, limits_, plan);
@@ -86,27 +88,27 @@ class Search {
     }
   }
 
-  void streamed(Family family, int most_rows) {
+  void streamed(Family family, int most_rows, int twins) {
     constexpr int kMostSplits = 64;
     const int lanes =
         streamed_lanes(size_of(problem_.dtype), problem_.backward, problem_.cell.norms);
     const int units = round_up(problem_.width, kSlab);
-    const int panels = ceil_div(problem_.received_planes() * units, kPanel);
+    const int panels = ceil_div(problem_.received_planes() * units, kPanel * twins);
     const int pieces = ceil_div(problem_.sent_planes() * units,
                                 family == Family::kPlain ? kChunk : kStageChunks * kChunk);
-    for (int splits = 1; splits <= std::min({pieces, kMostSplits, limits_.multiprocessors});
-         ++splits) {
+    // Twins count as one block here.
+    const int room =
+        std::min(limits_.multiprocessors / twins, twins > 1 ? limits_.clusters[twins] : INT_MAX);
+    for (int splits = 1; splits <= std::min({pieces, kMostSplits, room}); ++splits) {
       if (ceil_div(pieces, ceil_div(pieces, splits)) != splits) continue;
-      const int team =
-          splits * ceil_div(panels, ceil_div(panels, limits_.multiprocessors / splits));
+      const int team = splits * ceil_div(panels, ceil_div(panels, room / splits));
       for (int tiles = 1; tiles <= kStreamedTiles; ++tiles) {
         for (int rows = row_grain(family); rows <= most_rows; rows += row_grain(family)) {
-          const int fit = limits_.multiprocessors / team;
-          consider(family, team, tiles, rows, lanes, splits, fit);
+          consider(family, team * twins, tiles, rows, lanes, splits, room / team, twins);
           // Multiprocessors that are left over can share the pointwise work.
-          const int teams = std::min<int64_t>(fit, tasks(tiles * rows));
-          if (const int wider = limits_.multiprocessors / teams; wider > team)
-            consider(family, wider, tiles, rows, lanes, splits, teams);
+          const int teams = std::min<int64_t>(room / team, tasks(tiles * rows));
+          if (const int wider = room / teams; wider > team)
+            consider(family, wider * twins, tiles, rows, lanes, splits, teams, twins);
         }
       }
     }
@@ -117,14 +119,16 @@ class Search {
   }
 
   // `fit` teams can be on the GPU at once.
-  void consider(Family family, int team, int tiles, int rows, int lanes, int splits, int fit) {
+  void consider(Family family, int team, int tiles, int rows, int lanes, int splits, int fit,
+                int twins = 1) {
     const auto allows = [](int fixed, int value) { return fixed < 0 || fixed == value; };
     if (fit < 1 || !allows(limits_.family, int(family)) || !allows(limits_.team, team) ||
         !allows(limits_.tiles, tiles) || !allows(limits_.rows, rows) ||
-        !allows(limits_.lanes, lanes) || !allows(limits_.splits, splits)) {
+        !allows(limits_.lanes, lanes) || !allows(limits_.splits, splits) ||
+        !allows(limits_.twins, twins)) {
       return;
     }
-    Plan plan{family, team, tiles, rows, lanes, splits, 0, 0, 0, {}};
+    Plan plan{family, team, tiles, rows, lanes, splits, twins, 0, 0, 0, {}};
     const int batch = std::max(problem_.batch, 1), grain = row_grain(family);
     const int per_group = ceil_div(batch, tiles * rows);
     const bool oversized = per_group * int64_t{tiles} * (rows - grain) >= batch ||
@@ -170,12 +174,13 @@ std::vector<Plan> candidate_plans(const Problem& problem, const Limits& limits) 
 
 // The search takes longer than a small kernel does, so its results are remembered.
 Plan make_plan(const Problem& problem, const Limits& limits) {
-  constexpr size_t kRemembered = 1 << 12, kSizes = 8;
+  constexpr size_t kRemembered = 1 << 12, kSizes = 9;
   using Key = std::array<int, kSizes + sizeof(Limits) / sizeof(int)>;
   static std::mutex mutex;
   static std::map<Key, Plan> plans;
-  Key key{problem.cell.index, int(problem.dtype), problem.backward, problem.exact,
-          problem.groups,     problem.batch,      problem.steps,    problem.hidden};
+  Key key{problem.cell.index, int(problem.dtype),   problem.backward,
+          problem.exact,      problem.per_sequence, problem.groups,
+          problem.batch,      problem.steps,        problem.hidden};
   std::memcpy(&key[kSizes], &limits, sizeof(Limits));
   const std::lock_guard lock(mutex);
   if (const auto known = plans.find(key); known != plans.end()) return known->second;

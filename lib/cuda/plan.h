@@ -28,9 +28,14 @@ constexpr int kChunk = 32;  // R is held in square chunks of this side
 constexpr int kChunkBytes = kChunk * kChunk * 2;
 
 constexpr int kResidentRows = 8, kResidentTiles = 4;
-constexpr int kStreamedRows = 64, kStreamedTiles = 6;
+constexpr int kStreamedRows = 128, kStreamedTiles = 6;
 constexpr int kPlainRowBytes = 64;  // a tile of the plain family has this many bytes per unit
-constexpr int kPanel = kMultipliers * kChunk;  // outputs of one job of a streamed block
+constexpr int kPanel = kMultipliers * kSlab;  // outputs of one job of a streamed block
+
+// Streamed pointwise threads take a span at a time: a warp's piece of a few rows or, if the cell
+// has norms, a block's piece of one.
+constexpr int span_rows(int norms) { return norms ? 1 : 4; }
+constexpr int span_row_threads(int norms) { return norms ? kRoleThreads : kWarp / span_rows(0); }
 
 // The steps by which inputs are fetched early.
 constexpr int kResidentAhead = 4, kDirectAhead = 8, kElementwiseAhead = 12;
@@ -53,9 +58,11 @@ constexpr int direct_input_bytes(int planes, int pieces, int element_bytes) {
 constexpr int direct_operand_bytes(int rows, int row_bytes) { return 2 * 2 * rows * row_bytes; }
 constexpr int kDirectTableBytes = 4 * kMultipliers * sizeof(float);  // see direct_scales.cuh
 
-// A streamed product goes by stages of a few chunks, and has a ring of several stages of operand.
-constexpr int kStageChunks = 2, kStages = 4, kBandRows = 8;
-constexpr int kStageBytes = kMultipliers * kStageChunks * kChunkBytes;  // of a block's R
+// A streamed product goes by stages of a few chunks, whose operands take turns in a few places.
+constexpr int kStageChunks = 2, kStageSlabs = kStageChunks * kChunk / kSlab, kBandRows = 8;
+constexpr int kStageBytes = kPanel * kStageChunks * kChunk * 2;  // of a block's R
+constexpr int kStageScaleBytes = kStageSlabs * 2;                // of a row of float32 operand
+constexpr int kMostPlaces = 8, kPlaceMailboxBytes = 16;
 
 constexpr int kMailBatch = 8;       // vectors that a thread waits for at once
 constexpr int kCounterBytes = 128;  // counters in global memory each have a cache line
@@ -69,6 +76,7 @@ struct Layout {
   int multiplying;   // streamed: how many of the team's blocks have jobs
   int held;          // chunks of that warp that are in registers; streamed: in shared memory
   int kept;          // streamed: of its other chunks, how many L2 is asked to keep
+  int places;        // streamed: stages of the operand that shared memory has room for
   int slab_bytes;    // of the operand
   int plane_bytes;   // of the operand: the slabs of `units`
   int tile_threads;  // direct and resident: pointwise threads of a tile
@@ -80,10 +88,17 @@ struct Layout {
   int folded_sources;              // what is left of the sources once a grid has collected them
   int outbox, shares, share_bytes, tile_bytes;
 
-  int mailboxes, inverses, ring, weights, shared_bytes;  // in the block's shared memory
+  // Streamed. A tile's spans are a table, and a thread goes through its own by these steps.
+  int columns, column_step, row_step, wrap_step;
+  int rounds;          // spans of the busiest thread
+  int scratch_planes;  // that a span keeps from step to step
+  bool pools;  // a thread adds up the vectors' gradients of all its spans, and keeps them itself
+
+  // In the block's shared memory.
+  int mailboxes, inverses, stage_scales, scratch, ring, weights, shared_bytes;
 
   // In each tile's part of the workspace.
-  size_t mail_bytes, scales, row_scale_bytes, partials, partial_row_bytes, scratch_bytes;
+  size_t mail_bytes, scales, partials, scratch_bytes;
   // In the workspace.
   size_t zeroed_bytes, tiles_at, packed_at, packed_bytes, workspace_bytes;
 
@@ -96,6 +111,7 @@ struct Plan {
   int tiles, rows;      // tiles per team, and sequences per tile
   int lanes;            // neighbouring units per pointwise thread
   int splits;           // parts of each sum that different warps or blocks take
+  int twins;            // streamed: 2 if pairs of blocks share their fetches of the operand, or 1
   int64_t tasks;        // teams that the whole problem needs
   int teams;            // of those, how many one launch takes
   double microseconds;  // estimated
@@ -116,6 +132,7 @@ void for_each_field(const Plan& plan, F&& f) {
   f("rows", plan.rows);
   f("lanes", plan.lanes);
   f("splits", plan.splits);
+  f("twins", plan.twins);
   f("tasks", plan.tasks);
   f("teams", plan.teams);
   f("shared_bytes", plan.layout.shared_bytes);

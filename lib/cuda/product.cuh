@@ -89,11 +89,16 @@ struct Matrix {
     return scale;
   }
 
-  HASTE_DEVICE Chunk chunk(int2 corner, Scale scale) const {
+  // Also includes its values in the scale `seen`.
+  HASTE_DEVICE Chunk chunk(int2 corner, Scale scale, Scale* seen = nullptr) const {
     Chunk chunk;
     HASTE_UNROLL
     for (int s = 0; s < kChunkSlabs; ++s) {
       const Patch values = patch(corner.x, corner.y + s * kSlab);
+      if constexpr (kScaled<T>) {
+        HASTE_UNROLL
+        for (int i = 0; seen && i < 4; ++i) seen->include(values.rows[i]);
+      }
       const float factor = scale.factor<T>();
       const auto pair = [&](int output, int input) {
         return pack<HalfOf<T>>(values(output, input) * factor, values(output, input + 1) * factor);

@@ -249,6 +249,20 @@ HASTE_DEVICE void await_counter(const uint32_t* counter, uint32_t target) {
   } while (int32_t(value - target) < 0);  // right when the counter wraps, too
 }
 
+// Orders ordinary writes before the bulk copies and warpgroup instructions that follow.
+HASTE_DEVICE void fence_async() {
+  if (kIsHopper) HASTE_SM90("fence.proxy.async;" :: : "memory");
+}
+
+// These are quicker, for writes to shared memory alone, and for writes to global memory that a
+// counter has already brought here.
+HASTE_DEVICE void fence_async_shared() {
+  if (kIsHopper) HASTE_SM90("fence.proxy.async.shared::cta;" :: : "memory");
+}
+HASTE_DEVICE void fence_async_global() {
+  if (kIsHopper) HASTE_SM90("fence.proxy.async.global;" :: : "memory");
+}
+
 HASTE_DEVICE void cluster_sync() {
   HASTE_SM90("barrier.cluster.arrive; barrier.cluster.wait;" :: : "memory");
 }
@@ -268,6 +282,14 @@ struct Mailbox {
         "state, [%0];}" ::"r"(address),
         "r"(condition)
         : "memory");
+  }
+
+  // Arrives at this mailbox's twin in block `rank` of the cluster.
+  HASTE_DEVICE void arrive_at(int rank, int condition) const {
+    HASTE_SM90(
+        "{.reg .pred p; .reg .b32 box; setp.ne.b32 p, %2, 0; mapa.shared::cluster.u32 box, %0, %1;"
+        " @p mbarrier.arrive.shared::cluster.b64 _, [box];}" ::"r"(address),
+        "r"(rank), "r"(condition) : "memory");
   }
 
   // Arrives when this thread's copy_async() calls so far are done.
@@ -293,6 +315,14 @@ struct Mailbox {
         " cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
         " [%0], [%1], %2, [%3], policy;}" ::"r"(to),
         "l"(from), "r"(bytes), "r"(address), "r"(int(keeps)) : "memory");
+  }
+
+  // The same to the first two blocks of the cluster, each of which counts the bytes.
+  HASTE_DEVICE void fetch_for_pair(uint32_t to, const void* from, int bytes) const {
+    HASTE_SM90(
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+        " [%0], [%1], %2, [%3], 3;" ::"r"(to),
+        "l"(from), "r"(bytes), "r"(address) : "memory");
   }
 
   // Waits for delivery number `round`, counted from 0.

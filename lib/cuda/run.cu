@@ -21,27 +21,25 @@ void run(const Call& call, const Plan& plan, cudaStream_t stream) {
   expect_workspace(call, plan.layout.workspace_bytes);
   const void* kernel = nullptr;
   with_cell(call.cell, [&](auto cell) { kernel = find_kernel<decltype(cell)>(call, plan); });
-  allow_large_launches(kernel, current_limits());
+  const unsigned cluster = plan.family == Family::kCluster ? plan.team : plan.twins;
+  constexpr int kPortableBytes = 48 << 10, kPortableCluster = 8;
+  if (plan.layout.shared_bytes > kPortableBytes || cluster > kPortableCluster)
+    allow_large_launches(kernel, current_limits());
 
-  // Both attributes start a team's blocks together, so no block waits for one that cannot start.
-  cudaLaunchAttribute together{cudaLaunchAttributeCooperative};
-  together.val.cooperative = plan.cooperative();
-  if (plan.family == Family::kCluster) {
-    together.id = cudaLaunchAttributeClusterDimension;
-    together.val.clusterDim = {unsigned(plan.team), 1, 1};
-  }
+  // Either attribute starts a team's blocks together, so no block waits for one that cannot start.
+  cudaLaunchAttribute together[] = {{cudaLaunchAttributeCooperative},
+                                    {cudaLaunchAttributeClusterDimension}};
+  together[0].val.cooperative = plan.cooperative();
+  together[1].val.clusterDim = {cluster, 1, 1};
   for (int64_t first = 0; first < plan.tasks; first += plan.teams) {
     if (plan.cooperative()) {
       check(cudaMemsetAsync(call.workspace, 0, plan.layout.zeroed_bytes, stream),
             "clear the workspace");
     }
     const unsigned blocks = std::min<int64_t>(plan.teams, plan.tasks - first) * plan.team;
-    const cudaLaunchConfig_t launch{dim3(blocks),
-                                    dim3(block_threads(plan)),
-                                    size_t(plan.layout.shared_bytes),
-                                    stream,
-                                    &together,
-                                    1};
+    const cudaLaunchConfig_t launch{
+        dim3(blocks), dim3(block_threads(plan)), size_t(plan.layout.shared_bytes), stream,
+        together,     1u + (cluster > 1)};
     const void* arguments[] = {&call, &plan, &first};
     check(cudaLaunchKernelExC(&launch, kernel, const_cast<void**>(arguments)), "launch the kernel");
   }

@@ -1,5 +1,6 @@
 // The kernel for any size: the streamed and plain families. Operands and partial sums pass through
-// the workspace. A counter guards each operand, and the sums are mail.
+// the workspace. A counter guards each operand, and the sums are mail. On Hopper, blocks may be
+// twins: clusters of two that fetch their operand once for both.
 #pragma once
 
 #include "cuda/plain_multiplier.cuh"
@@ -16,11 +17,7 @@ __global__ __launch_bounds__(kStreamedThreads,
   using T = typename Pass::T;
   if constexpr (kHasTensorKernels || !kStreams) {
     const Team team(call, plan, first_task);
-    if constexpr (kStreams) {
-      if (threadIdx.x == 0)
-        Deliveries(shared_address(shared_memory()) + plan.layout.mailboxes).initialize();
-      __syncthreads();
-    }
+    if constexpr (kStreams) Deliveries::initialize(plan);
     // On Hopper, the last four warps give most of their registers to the others.
     const int warp = warp_index();
     const bool multiplies = team.rank < plan.layout.multiplying;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/streamed_ring.cuh"
+#include "cuda/streamed_scales.cuh"
 
 namespace haste::cuda {
 
@@ -13,139 +14,72 @@ class StreamedMultiplier {
         at_(team.plan.layout),
         jobs_(team, warp),
         warp_(warp),
-        ring_(team, jobs_),
-        deliveries_(ring_.deliveries()) {}
+        ring_(team, jobs_, at_),
+        deliveries_(team.plan),
+        scales_(team.plan) {}
 
   HASTE_DEVICE void run() {
-    pack();
-    static_for<kStreamedRows / kBandRows>([&](auto index) {
-      constexpr int kRows = (decltype(index)::value + 1) * kBandRows;
-      if (team_.plan.rows != kRows) return;
-      for_each_product<T>(team_, [&](const StreamedTile<T>& tile, int n) {
-        multiply<kRows>(tile, n);
-        ring_.turn();
-      });
+    inverse_ = pack_stages<T, kBackward>(team_, jobs_, ring_, warp_);
+    for_each_product<T>(team_, [&](const StreamedTile<T>& tile, int n) {
+      if constexpr (kScaled<T>) scales_.find(deliveries_, ring_.job_stages);
+#pragma unroll 1
+      for (int i = 0; i < jobs_.count; ++i) {
+        Bands sums = {};
+        multiply(sums);
+        if (threadIdx.x == 0 && i + 1 == jobs_.count) tile.announce();
+        emit(tile, n, ring_.forwards() ? i : jobs_.count - 1 - i, sums);
+      }
+      ring_.slot.turn();
     });
   }
 
  private:
-  HASTE_DEVICE void pack() {
-    const Matrix<T, kBackward> matrix(team_.call, team_.group, at_.units, 0);
-    const auto corner = [&](int i) {
-      return int2{jobs_.first_output + i / at_.depth * jobs_.stride,
-                  jobs_.first_input + i % at_.depth * kChunk};
-    };
-    const Scale scale = matrix.scale(ring_.stages * kStageChunks, corner);
-    inverse_ = __uint_as_float(scale.inverse());
+  // One job's product. The number of rows is part of the instructions, so each has its own loop.
+  template <int kLeast = kBandRows, int kRows = kStreamedRows>
+  HASTE_DEVICE void multiply(Bands& sums) {
+    if constexpr (kLeast < kRows) {
+      constexpr int kMiddle = (kLeast + kRows) / 2 / kBandRows * kBandRows;
+      team_.plan.rows <= kMiddle ? multiply<kLeast, kMiddle>(sums)
+                                 : multiply<kMiddle + kBandRows, kRows>(sums);
+    } else {
+      int done = 0;
 #pragma unroll 1
-    for (int stage = ring_.stages - 1; stage >= 0; --stage) {
-      Chunk chunks[kStageChunks];
-      HASTE_UNROLL
-      for (int c = 0; c < kStageChunks; ++c)
-        chunks[c] = matrix.chunk(corner(stage * kStageChunks + c), scale);
-      HASTE_UNROLL
-      for (int c = 0; c < kStageChunks; ++c) {
-        if (stage < ring_.slots) write_chunk(shared(ring_.weights_at(stage)), warp_, c, chunks[c]);
-        if (ring_.stages > ring_.slots)
-          write_chunk(displace(ring_.packed, stage, kStageBytes), warp_, c, chunks[c]);
-      }
-    }
-    Deliveries::fence();
-    packed_barrier().arrive();
-  }
-
-  // In float32, all of this block's slabs of a row are brought to the largest one's scale. Mostly
-  // they have it already. A thread rescales one vector of each chunk, always of the same row.
-  struct Rescaler {
-    const uint32_t* inverses;  // of its slab of the first chunk
-    uint32_t common;
-    bool needed;  // by any thread
-  };
-
-  // Each row's common inverse. Products use two copies in turn.
-  HASTE_DEVICE uint32_t* row_inverses() const {
-    return shared<uint32_t>(ring_.memory + at_.inverses) + (ring_.direction > 0) * kStreamedRows;
-  }
-
-  template <int kRows>
-  HASTE_DEVICE Rescaler find_scales(const StreamedTile<T>& tile) const {
-    constexpr int kRowThreads = kRoleThreads / kStreamedRows, kBatch = 4;
-    static_assert(kStageSlabs == 4);
-    const auto inverses = [&](int row) {
-      return tile.scales(row) + jobs_.split * ring_.job_stages * kStageSlabs;
-    };
-    const int row = min(threadIdx.x / kRowThreads, kRows - 1);
-    Scale common;
-    uint32_t smallest = ~0u;  // less one, which puts slabs of zeros last
-#pragma unroll 1
-    for (int first = 0; first < ring_.job_stages; first += kBatch * kRowThreads) {
-      HASTE_UNROLL
-      for (int i = 0; i < kBatch; ++i) {
-        const int stage =
-            min(first + i * kRowThreads + int(threadIdx.x % kRowThreads), ring_.job_stages - 1);
-        const uint4 four = reinterpret_cast<const uint4*>(inverses(row))[stage];
-        for (const uint32_t each : {four.x, four.y, four.z, four.w})
-          common.largest = max(common.largest, each), smallest = min(smallest, each - 1);
-      }
-    }
-    common.share_between_lanes<kRowThreads>();
-    if (threadIdx.x == row * kRowThreads) row_inverses()[row] = common.largest;
-    const bool needed = multiplier_barrier().any(smallest < common.largest - 1);
-    const int own = threadIdx.x / 2 % kRows;
-    return {inverses(own) + threadIdx.x / (2 * kRows) % kChunkSlabs, row_inverses()[own], needed};
-  }
-
-  template <int kChunkSize>
-  HASTE_DEVICE void rescale_stage(const Rescaler& rescaler, uint32_t operand) const {
-    HASTE_UNROLL
-    for (int c = 0; c < kStageChunks && threadIdx.x * 16 < kChunkSize; ++c) {
-      rescale(shared<Packet<uint32_t, 4>>(operand + c * kChunkSize)[threadIdx.x],
-              rescaler.inverses[ring_.part * kStageSlabs + c * kChunkSlabs], rescaler.common);
-    }
-    Deliveries::fence();
-    multiplier_barrier().sync();
-  }
-
-  template <int kRows>
-  HASTE_DEVICE void multiply(const StreamedTile<T>& tile, int n) {
-    constexpr int kBytes = kStageSlabs * kRows * kRowBytes;  // of a stage of the operand
-    Rescaler rescaler{};
-    if constexpr (kScaled<T>) tile.await_operand(n), rescaler = find_scales<kRows>(tile);
-#pragma unroll 1
-    for (int i = 0; i < jobs_.count; ++i) {
-      Sums sums[kStreamedRows / 8];
-#pragma unroll 1
-      for (int done = 0; done < ring_.job_stages; ++done) {
-        const uint32_t operand = ring_.memory + at_.operand + deliveries_.place() * kBytes;
+      do {
         deliveries_.await();
-        if (rescaler.needed) rescale_stage<kBytes / kStageChunks>(rescaler, operand);
-        multiply_stage<T, kRows>(sums, warp_, ring_.weights_at(ring_.slot), operand);
+        if constexpr (kScaled<T>) scales_.apply(deliveries_);
+        multiply_stage<T, kRows>(sums, warp_, ring_.slot.now, deliveries_.operand());
         await_stages<1>();
-        if (done > 0) deliveries_.release_previous();
-        deliveries_.advance(), ring_.advance();
-      }
+        deliveries_.release_previous(done > 0);
+        deliveries_.advance(), ring_.slot.advance();
+      } while (++done < ring_.job_stages);
       await_sums<kRows>(sums);
       deliveries_.release_previous();
-      if (threadIdx.x == 0 && i + 1 == jobs_.count) tile.announce();
-      emit<kRows>(tile, n, ring_.direction > 0 ? i : jobs_.count - 1 - i, sums);
     }
   }
 
-  template <int kRows>
-  HASTE_DEVICE void emit(const StreamedTile<T>& tile, int n, int job, const Sums* sums) const {
-    const int output = jobs_.first_output + job * jobs_.stride + lane_output(),
-              pair = lane_index() % 4;
+  // Lanes with neighbouring outputs trade rows, so that each has four outputs of one.
+  HASTE_DEVICE void emit(const StreamedTile<T>& tile, int n, int job, const Bands& sums) const {
+    using Pair = std::conditional_t<kScaled<T>, uint64_t, uint32_t>;
+    const int output = jobs_.first_output + job * jobs_.stride;
     if (output >= at_.outputs) return;
-    const Mail first = tile.partials(n, 2 * pair);
+    const int odd = lane_index() / 4 % 2, row = lane_index() % 4 * 2;
+    const Mail mail =
+        tile.partials(n, row + odd, jobs_.split * at_.outputs + output + lane_index() / 8 * 4);
     HASTE_UNROLL
-    for (int band = 0; band < kRows / 8; ++band) {
-      const float2 rows =
-          kScaled<T> ? reinterpret_cast<float2*>(row_inverses())[band * 4 + pair] : float2{};
+    for (int band = 0; band < kStreamedRows / kBandRows; ++band) {
+      if (band % 2 == 0 && band * kBandRows >= team_.plan.rows) break;
+      Pair pairs[2];
       HASTE_UNROLL
-      for (int parity = 0; parity < 2; ++parity) {
-        tile.post(first.from(band * 8 + parity, at_.partial_row_bytes), jobs_.split, output,
-                  sums[band].template row<T>(parity, {rows.x * inverse_, rows.y * inverse_}), true);
+      for (int i = 0; i < 2; ++i) {
+        const float factor =
+            kScaled<T> ? scales_.inverse(band * kBandRows + row + i) * inverse_ : 1;
+        const auto two =
+            Units<float, 2, false>::each([&](int j) { return sums[band][2 * j + i] * factor; });
+        two.store(reinterpret_cast<T*>(pairs + i));
       }
+      const Pair other = __shfl_xor_sync(~0u, odd ? pairs[0] : pairs[1], 4);
+      const Packet<Pair, 2> four{odd ? other : pairs[0], odd ? pairs[1] : other};
+      tile.post(mail, band * kBandRows, four, band * kBandRows < team_.plan.rows);
     }
   }
 
@@ -154,7 +88,8 @@ class StreamedMultiplier {
   Jobs jobs_;
   int warp_;
   Ring ring_;
-  Deliveries deliveries_;
+  Receiver deliveries_;
+  RowScales scales_;
   float inverse_;  // of the scale of this warp's part of R
 };
 

@@ -1,8 +1,7 @@
 // The pointwise threads of the streamed and plain families.
 //
-// A piece of a row goes to a warp or, if the cell has norms, the whole row goes to a block. Each
-// piece stays with the same threads from step to step. A thread with several pieces keeps their
-// carries in the workspace.
+// Each span stays with the same threads from step to step. A thread with several keeps their
+// carries in scratch memory.
 #pragma once
 
 #include "cuda/streamed_span.cuh"
@@ -17,8 +16,10 @@ class StreamedPointwise {
   using Carry = typename Pass::Carry;
   using Tile = StreamedTile<T>;
   using Span = StreamedSpan<Pass, kStreams>;
-  static constexpr int kNorms = Pass::Cell::kNorms, kCarried = sizeof(Carry) / sizeof(X);
-  static constexpr int kThreads = kNorms ? kRoleThreads : kWarp, kSpan = kThreads * X::kLanes;
+  static constexpr int kNorms = Pass::Cell::kNorms, kStates = Pass::Cell::kStates;
+  static constexpr int kVectors = Pass::Cell::kVectors, kCarried = sizeof(Carry) / sizeof(X);
+  static constexpr int kThreads = span_row_threads(kNorms), kRows = span_rows(kNorms);
+  static constexpr int kSpan = kThreads * X::kLanes;
 
  public:
   HASTE_DEVICE StreamedPointwise(const Team& team, int warp)
@@ -26,19 +27,23 @@ class StreamedPointwise {
         call_(team.call),
         at_(team.plan.layout),
         warp_(warp),
-        thread_(warp * kWarp + lane_index()),
-        reversed_(Route::is_reversed(call_, team.group)) {}
+        reversed_(Route::is_reversed(call_, team.group)) {
+    const int own = team.rank + warp * team.size;
+    first_column_ = uniform(kNorms ? 0 : own % at_.columns);
+    first_row_ = uniform(kNorms ? team.rank : own / at_.columns * kRows);
+    if (at_.row_step && first_row_ >= at_.row_step) first_row_ = kStreamedRows;  // left over
+  }
 
-  // Backward's opening and forward's last h are not multiplied, as nothing needs their products.
   HASTE_DEVICE void run() {
     const int steps = call_.steps;
+    if (kNorms == 0) load_vectors(team_.place(0, 0, unit_of(first_column_)));
     for_each_tile([&](const Tile& tile) {
       for_each_span(tile, [&](const Span& span) { begin(span); });
-      if (!Pass::kBackward) depart(tile);
+      if (opens(call_)) depart(tile);
     });
     for (int index = 0; index < steps; ++index) {
       for_each_tile([&](const Tile& tile) {
-        const int products = index + !Pass::kBackward;
+        const int products = index + (!Pass::kBackward && opens(call_));
         Statistics<Real> known[kMaxNorms] = {};
         for_each_span(tile, [&](const Span& span) { step(span, index, products, known); });
       });
@@ -60,21 +65,29 @@ class StreamedPointwise {
   // Every warp gets at least one span, which may not exist.
   template <class F>
   HASTE_DEVICE void for_each_span(const Tile& tile, F f) const {
-    const int per_row = ceil_div(at_.units, kSpan), rows = team_.live_rows(tile.index);
-    const int own = team_.rank + (kNorms ? 0 : warp_ * team_.size),
-              stride = kMultipliers * team_.size;
-    int row = kNorms ? own : own / per_row, column = kNorms ? 0 : own % per_row;
+    const int rows = team_.live_rows(tile.index);
+    int top = first_row_, column = first_column_;
 #pragma unroll 1
-    for (bool first = true, last = false; !last; first = false) {
-      const int ahead = column + (kNorms ? 1 : stride), wraps = ahead / per_row;
-      const int next_row = row + wraps * (kNorms ? team_.size : 1);
-      const Place place =
-          team_.place(tile.index, row, column * kSpan + thread_ % kThreads * X::kLanes);
-      last = next_row >= rows;
-      f(Span{tile, row, place, row < rows, row < rows && place.unit < call_.width, column == 0,
-             first, last});
-      row = next_row, column = ahead - wraps * per_row;
+    for (int round = 0;; ++round) {
+      const int row = top + threadIdx.x / kThreads % kRows;
+      const Place place = team_.place(tile.index, row, unit_of(column));
+      const bool opens_row = column == 0;
+      top += at_.row_step, column += at_.column_step;
+      if (column >= at_.columns) top += at_.wrap_step, column -= at_.columns;
+      f(Span{tile, row, round, place, row < rows, row < rows && place.unit < call_.width, opens_row,
+             top >= rows});
+      if (top >= rows) break;
     }
+  }
+
+  static HASTE_DEVICE int unit_of(int column) {
+    return column * kSpan + threadIdx.x % kThreads * X::kLanes;
+  }
+
+  HASTE_DEVICE void load_vectors(const Place& place) {
+    const auto fixed = Pass::constants(call_, place, place.unit < call_.width);
+    HASTE_UNROLL
+    for (int j = 0; j < kVectors; ++j) vectors_[j] = fixed.vectors[j];
   }
 
   // Waits until every block has announced product number `products`, counted from 1.
@@ -85,17 +98,24 @@ class StreamedPointwise {
   HASTE_DEVICE void depart(const Tile& tile) const { tile.operand_barrier().arrive(); }
 
   // Norms leave no registers for a carry to stay in.
-  HASTE_DEVICE bool keeps_carry(const Span& span) const {
-    return kNorms == 0 && team_.plan.tiles == 1 && span.first && span.last;
+  HASTE_DEVICE bool keeps_carry() const {
+    return kNorms == 0 && team_.plan.tiles * at_.rounds == 1;
   }
 
   HASTE_DEVICE void load_carry(const Span& span) {
-    if (!keeps_carry(span)) span.template load_planes<kCarried>(0, reinterpret_cast<X*>(&carry_));
+    if (keeps_carry()) return;
+    span.template load_planes<kStates>(0, carry_.state);
+    if constexpr (Pass::kBackward) {
+      if (kNorms || !at_.pools) span.template load_planes<kVectors>(kStates, carry_.vectors);
+    }
   }
 
   HASTE_DEVICE void store_carry(const Span& span) const {
-    if (!keeps_carry(span))
-      span.template store_planes<kCarried>(0, reinterpret_cast<const X*>(&carry_));
+    if (keeps_carry()) return;
+    span.template store_planes<kStates>(0, carry_.state);
+    if constexpr (Pass::kBackward) {
+      if (kNorms || !at_.pools) span.template store_planes<kVectors>(kStates, carry_.vectors);
+    }
   }
 
   // Each norm takes one more sweep over a row. Only the first adds up the product.
@@ -114,7 +134,7 @@ class StreamedPointwise {
     store_carry(span);
     X sent[Pass::kSent];
     Pass::opening(carry_, sent);
-    if (!Pass::kBackward) span.send(sent);
+    if (!Pass::kBackward && opens(call_)) span.send(sent);
   }
 
   // All that a step reads, apart from the carry and the product. Inputs stay as they are in memory
@@ -142,6 +162,11 @@ class StreamedPointwise {
     const Route route(call_, span.place, reversed_);
     const Position at = route.first + index * route.stride;
     Loaded loaded{at, Pass::constants(call_, span.place, span.live)};
+    if constexpr (kNorms == 0) {
+      if (at_.column_step) load_vectors(span.place);
+      HASTE_UNROLL
+      for (int j = 0; j < kVectors; ++j) loaded.fixed.vectors[j] = vectors_[j];
+    }
     if (span.live) {
       HASTE_UNROLL
       for (int j = 0; j < Pass::kInputs; ++j)
@@ -159,7 +184,8 @@ class StreamedPointwise {
                                            const Statistics<Real>* known) {
     typename Pass::Total total;
 #pragma unroll 1
-    for (Span span = opening; span.place.unit < call_.width; span.place.unit += kSpan) {
+    for (Span span = opening; span.place.unit < call_.width;
+         span.place.unit += kSpan, ++span.round) {
       const Loaded loaded = load(span, index);
       X received[Pass::kReceived];
       find_product<kStage>(span, products, received);
@@ -180,7 +206,7 @@ class StreamedPointwise {
   // The team waits only for what lies between meet() and depart(), so the rest is kept outside.
   HASTE_DEVICE void step(const Span& span, int index, int products, Statistics<Real>* known) {
     if constexpr (kNorms > 0) {
-      if (span.first) meet(span.tile, products);
+      if (span.round == 0) meet(span.tile, products);
       if (span.exists && span.opens_row) {
         static_for<kNorms>([&](auto stage) {
           known[stage] = statistics<decltype(stage)::value>(span, index, products, known);
@@ -188,7 +214,7 @@ class StreamedPointwise {
       }
     }
     const Loaded loaded = load(span, index);
-    if (kNorms == 0 && span.first) meet(span.tile, products);
+    if (kNorms == 0 && span.round == 0) meet(span.tile, products);
     X received[Pass::kReceived];
     StepInputs<Pass> in;
     const Step<Pass> step{loaded.at, loaded.fixed, in, received, known};
@@ -211,14 +237,16 @@ class StreamedPointwise {
     X received[Pass::kReceived];
     span.receive(products, received);
     Pass::end(call_, span.place, carry_, received);
+    carry_ = {};  // what is pooled counts once
   }
 
   const Team& team_;
   const Call& call_;
   const Layout& at_;
-  int warp_, thread_;
+  int warp_, first_row_, first_column_;
   bool reversed_;
-  Carry carry_;  // of the current span
+  Carry carry_;          // of the current span
+  X vectors_[kVectors];  // of the current column, if there are no norms
 };
 
 }  // namespace haste::cuda

@@ -7,79 +7,112 @@
 
 #include "cuda/deliveries.cuh"
 #include "cuda/stage.cuh"
+#include "cuda/streamed_scales.cuh"
 #include "cuda/streamed_tile.cuh"
 
 namespace haste::cuda {
 
 struct Ring {
-  const Layout& at;
-  uint32_t memory;  // shared
   int job_stages, stages, slots;
+  // Teams of one group share this list. Each writes all of it, with the same bytes.
   char* packed;
+  Cycle slot;  // the line of the current stage
 
-  // The current stage of R, the stage of the operand that it takes, and its slot.
-  int stage = 0, part = 0, slot = 0, direction = 1;
-
-  HASTE_DEVICE Ring(const Team& team, const Jobs& jobs)
-      : at(team.plan.layout),
-        memory(uniform(shared_address(shared_memory()))),
-        job_stages(uniform(at.depth / kStageChunks)),
+  HASTE_DEVICE Ring(const Team& team, const Jobs& jobs, const Layout& at)
+      : job_stages(uniform(at.depth / kStageChunks)),
         stages(jobs.count * job_stages),
         slots(uniform(at.held / kStageChunks)),
         packed(static_cast<char*>(team.call.workspace) + at.packed_at +
-               (team.index * at.multiplying + team.rank) * at.packed_bytes) {}
+               ((team.group - team.first_group) * at.multiplying + team.rank) * at.packed_bytes),
+        slot(shared_line(at.weights), slots, kStageBytes / kLineBytes) {}
 
-  HASTE_DEVICE uint32_t weights_at(int index) const {
-    return memory + at.weights + index * kStageBytes;
-  }
-  HASTE_DEVICE Deliveries deliveries() const { return Deliveries(memory + at.mailboxes); }
-
-  HASTE_DEVICE void advance() {
-    const auto next = [&](int i, int count) {
-      return (i += direction) < 0 ? count - 1 : i == count ? 0 : i;
-    };
-    stage += direction, part = next(part, job_stages), slot = next(slot, slots);
-  }
-
-  // After a product, goes back to its last stage.
-  HASTE_DEVICE void turn() { direction = -direction, advance(); }
+  HASTE_DEVICE bool forwards() const { return int(slot.step) > 0; }
 };
 
 // The multipliers arrive here once R is packed, and the fetchers wait.
 HASTE_DEVICE Barrier packed_barrier() { return {3, kRoleThreads + kFetcherThreads}; }
 
+// A multiplier warp fills its part of the ring and of the list, and returns its inverse scale.
+template <class T, bool kBackward>
+HASTE_DEVICE float pack_stages(const Team& team, const Jobs& jobs, const Ring& ring, int warp) {
+  const Layout& at = team.plan.layout;
+  constexpr int kBatch = 2;  // stages whose loads overlap
+  const Matrix<T, kBackward> matrix(team.call, team.group, at.units, 0);
+  const auto corner = [&](int stage) {
+    return Jobs::corner(jobs.first_output + stage / ring.job_stages * jobs.stride,
+                        jobs.first_input + stage % ring.job_stages * kStageChunks * kChunk, kChunk);
+  };
+  // To read R only once, the first stage gives the scale unless it proves too small. That trial
+  // is not for a list that another team may be reading by then.
+  const bool shared = team.plan.teams > 1 && ring.stages > ring.slots;
+  Scale seen = matrix.scale(shared ? ring.stages : 1, corner), scale;
+  do {
+    scale = seen;
+#pragma unroll 1
+    for (int last = ring.stages - 1; last >= 0; last -= kBatch) {
+      Chunk chunks[kBatch];
+      HASTE_UNROLL
+      for (int i = 0; i < kBatch; ++i)
+        chunks[i] = matrix.chunk(corner(max(last - i, 0)), scale, &seen);
+      HASTE_UNROLL
+      for (int i = 0; i < kBatch; ++i) {
+        const int stage = max(last - i, 0);
+        if (stage < ring.slots)
+          write_stage(shared_memory() + at.weights + stage * kStageBytes, warp, chunks[i]);
+        if (ring.stages > ring.slots)
+          write_stage(displace(ring.packed, stage, kStageBytes), warp, chunks[i]);
+      }
+    }
+    if (kScaled<T>) seen.share_between_lanes<kWarp>();
+  } while (kScaled<T> && seen.largest != scale.largest && !seen.suits(scale.inverse()));
+  fence_async();
+  packed_barrier().arrive();
+  return __uint_as_float(scale.inverse());
+}
+
 // The fetchers' loop.
 template <class T>
 HASTE_DEVICE void fetch_stages(const Team& team) {
+  const Layout& at = team.plan.layout;
   const Jobs jobs(team, 0);
-  Ring ring(team, jobs);
-  Deliveries deliveries = ring.deliveries();
-  const Layout& at = ring.at;
-  const int bytes = kStageSlabs * at.slab_bytes,
-            pending = min(ring.stages > ring.slots ? ring.slots : kStages, kStages) - 1;
+  Ring ring(team, jobs, at);
+  Sender sender(team.plan, ring.stages > ring.slots ? min(ring.slots, at.places) : at.places);
+  const int bytes = kStageSlabs * at.slab_bytes;
+  const int scale_bytes = kScaled<T> * team.plan.rows * kStageScaleBytes;
+  const int first = jobs.split * ring.job_stages;
+  Cycle part(first, ring.job_stages, 1);  // the operand's stage
   packed_barrier().sync();
-  if (threadIdx.x % kFetcherThreads >= Deliveries::kFetchers) return;
+  if (kIsHopper && lane_index() > 0) return;
   for_each_product<T>(team, [&](const StreamedTile<T>& tile, int n) {
     tile.await_release(n);
-    Deliveries::fence_acquired();
+    fence_async_global();
+    const char *const operand = tile.operand(), *const scales = tile.scales();
 #pragma unroll 1
-    for (int i = 0; i < ring.stages; ++i, ring.advance()) {
-      const bool streams = i >= ring.slots;
-      const uint32_t operand = ring.memory + at.operand + deliveries.place() * bytes;
-      deliveries.await_room(pending);
-      deliveries.start(bytes + streams * kStageBytes, [&](auto copy) {
-        copy(operand, displace(tile.operand(), jobs.split * ring.job_stages + ring.part, bytes),
-             bytes, true);
-        const bool keeps =
-            at.kept == at.chunks() || unsigned(ring.stage - ring.slots) < at.kept / kStageChunks;
-        if (streams)
-          copy(ring.weights_at(ring.slot), displace(ring.packed, ring.stage, kStageBytes),
-               kStageBytes, keeps);
+    for (int i = 0; kScaled<T> && i < ring.job_stages; i += kListedStages) {
+      const int size = min(ring.job_stages - i, kListedStages) * scale_bytes;
+      sender.start(size, [&] {
+        sender.share(line_address(sender.operand()), displace(scales, first + i, scale_bytes),
+                     size);
       });
     }
-    ring.turn();
+#pragma unroll 1
+    for (int i = 0; i < ring.stages; ++i, part.advance(), ring.slot.advance()) {
+      const bool streams = i >= ring.slots;
+      sender.start(bytes + scale_bytes + streams * kStageBytes, [&] {
+        sender.share(line_address(sender.operand()), displace(operand, part.now, bytes), bytes);
+        if (kScaled<T>)
+          sender.share(sender.scales(), displace(scales, part.now, scale_bytes), scale_bytes);
+        if (!streams) return;
+        const int stage = ring.forwards() ? i : ring.stages - 1 - i;
+        const bool keeps =
+            at.kept == at.chunks() || unsigned(stage - ring.slots) < at.kept / kStageChunks;
+        sender.copy(line_address(ring.slot.now), displace(ring.packed, stage, kStageBytes),
+                    kStageBytes, keeps);
+      });
+    }
+    part.turn(), ring.slot.turn();
   });
-  deliveries.await_room(0);  // no copy outlives the thread that started it
+  sender.finish();
 }
 
 }  // namespace haste::cuda

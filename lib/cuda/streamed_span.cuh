@@ -1,66 +1,58 @@
-// A pointwise thread's part of one row of a streamed tile, and its traffic with the workspace.
+// A pointwise thread's part of a span of a streamed tile, and its traffic with memory.
 #pragma once
 
 #include "cuda/stage.cuh"
+#include "cuda/streamed_scales.cuh"
 #include "cuda/streamed_tile.cuh"
 
 namespace haste::cuda {
 
-// The units that a warp, or with norms a block, takes at once.
 template <class Pass, bool kStreams>
 struct StreamedSpan {
   using T = typename Pass::T;
   using X = typename Pass::X;
   using Real = typename Pass::Real;
   using Tile = StreamedTile<T>;
+  using Vector = typename Tile::Vector;
+  static constexpr int kPlanes = Pass::kReceived, kValues = sizeof(Vector) / sizeof(T);
+  using Sum = Units<Real, kValues, false>;
 
   const Tile& tile;
-  int row;
+  int row, round;     // the second counts this thread's spans of the tile
   Place place;        // this thread's
   bool exists, live;  // whether the row is a sequence, and the thread also has units of it
-  bool opens_row, first, last;  // the last two among this warp's spans of the tile
+  bool opens_row, last;
 
   HASTE_DEVICE void send(const X* sent) const {
     const unsigned unit = place.unit, slab = unit / kSlab;
     char* const start = displace(tile.operand(), slab, tile.at().slab_bytes);
-    const uint32_t inverse = kStreams ? coarse_inverse(slab_scale<T, Pass::kSent>(sent)) : 0;
+    const CoarseScale scale(kStreams ? slab_scale<T, Pass::kSent>(sent) : Scale{});
     HASTE_UNROLL
     for (int j = 0; live && j < Pass::kSent; ++j) {
       char* const to = displace(start, tile.at().plane_bytes, j);
       if constexpr (kStreams) {
-        const X value = kScaled<T> ? sent[j] * X(inverse ? factor_of(inverse) : 0) : sent[j];
+        const X value = kScaled<T> ? sent[j] * X(scale.factor()) : sent[j];
         value.store(reinterpret_cast<HalfOf<T>*>(to + swizzled(row, unit % kSlab)));
-        if (kScaled<T> && unit % kSlab == 0)
-          tile.scales(row)[slab + j * (tile.at().units / kSlab)] = inverse;
+        if (kScaled<T> && unit % kSlab == 0) {
+          const unsigned index = slab + j * (tile.at().units / kSlab);
+          displace(reinterpret_cast<CoarseScale*>(tile.scales()),
+                   index / kStageSlabs * tile.team.plan.rows + row,
+                   kStageScaleBytes)[index % kStageSlabs] = scale;
+        }
       } else {
         sent[j].store(reinterpret_cast<Real*>(to) + row * kSlab + unit % kSlab);
       }
     }
   }
 
-  // Adds the partial sums of the last product, in batches whose loads overlap. A vector may hold
-  // a neighbour's units too.
+  // Adds up the partial sums of the last product. A vector may hold a neighbour's units too.
   HASTE_DEVICE void receive(int products, X* received) const {
-    using Vector = typename Tile::Vector;
-    constexpr int kPlanes = Pass::kReceived, kValues = sizeof(Vector) / sizeof(T);
-    constexpr int kBatch = round_up(128 / sizeof(Vector), kPlanes);
-    using Sum = Units<Real, kValues, false>;
-    const int stride = tile.at().units * sizeof(T);
-    const Mail mail = tile.partials(products - 1, row);
-    int offset = (place.unit & -kValues) * sizeof(T);
     Sum sums[kPlanes] = {};
-#pragma unroll 1
-    for (int left = products ? tile.team.plan.splits * kPlanes : 0; left > 0; left -= kBatch) {
-      Vector vectors[kBatch] = {};
-      mail.await(vectors, offset, stride, (1 << min(left, kBatch)) - 1);
-      offset += kBatch * stride;
-      HASTE_UNROLL
-      for (int j = 0; j < kPlanes; ++j) {
-        sums[j] = sums[j] + sum_of<kBatch / kPlanes>([&](int i) {
-                    return Sum::load(reinterpret_cast<const T*>(&vectors[i * kPlanes + j]));
-                  });
-      }
-    }
+    const Mail mail = tile.partials(products - 1, row, place.unit & -kValues);
+    const int count = products ? tile.team.plan.splits * kPlanes : 0;
+    constexpr int kBytes = 128;  // that a thread has registers for
+    count * sizeof(Vector) > kBytes / 2 ? add_up<kBytes>(mail, count, sums)
+                                        : add_up<kBytes / 2>(mail, count, sums);
     const bool upper = place.unit & (kValues - X::kLanes);
     HASTE_UNROLL
     for (int j = 0; j < kPlanes; ++j)
@@ -68,23 +60,53 @@ struct StreamedSpan {
           X::each([&](int i) { return upper ? sums[j].v[kValues - X::kLanes + i] : sums[j].v[i]; });
   }
 
-  // These units in a plane of the tile's scratch. The carry's planes come first, and with
-  // norms the product's follow.
-  HASTE_DEVICE Real* scratch(int plane) const {
-    Real* start = reinterpret_cast<Real*>(tile.scratch()) + (row * tile.at().units + place.unit);
-    return displace(start, tile.team.plan.rows * tile.at().units, plane * sizeof(Real));
+  // Goes in batches whose loads overlap.
+  template <int kBytes>
+  HASTE_DEVICE void add_up(Mail mail, int count, Sum* sums) const {
+    constexpr int kBatch = round_up(kBytes / sizeof(Vector), kPlanes);
+    const int stride = tile.at().units * tile.team.plan.rows * sizeof(T);
+#pragma unroll 1
+    for (int left = count; left > 0; left -= kBatch, mail = mail.from(stride, kBatch)) {
+      Vector vectors[kBatch] = {};
+      mail.await(vectors, 0, stride, (1 << min(left, kBatch)) - 1);
+      HASTE_UNROLL
+      for (int j = 0; j < kPlanes; ++j) {
+        sums[j] = sums[j] + sum_of<kBatch / kPlanes>([&](int i) {
+                    return Sum::load(reinterpret_cast<const T*>(&vectors[i * kPlanes + j]));
+                  });
+      }
+    }
+  }
+
+  // Calls f(j, address) for these units in kCount planes of the scratch, from `plane` on. The
+  // carry's planes come first, and with norms the product's follow.
+  template <int kCount, class F>
+  HASTE_DEVICE void for_each_plane(int plane, F f) const {
+    const Layout& at = tile.at();
+    if (at.scratch_bytes == 0) {
+      const int slot = (tile.index * at.rounds + round) * at.scratch_planes + plane;
+      Real* own = reinterpret_cast<Real*>(shared_memory() + at.scratch) +
+                  (slot * kRoleThreads + threadIdx.x % kRoleThreads) * X::kLanes;
+      HASTE_UNROLL
+      for (int j = 0; j < kCount; ++j) f(j, own + j * kRoleThreads * X::kLanes);
+    } else {
+      Real* own = reinterpret_cast<Real*>(tile.scratch()) + (row * at.units + place.unit);
+      HASTE_UNROLL
+      for (int j = 0; j < kCount; ++j)
+        f(j, displace(own, tile.team.plan.rows * at.units, (plane + j) * sizeof(Real)));
+    }
   }
 
   template <int kCount>
   HASTE_DEVICE void load_planes(int plane, X* values) const {
     HASTE_UNROLL
-    for (int j = 0; j < kCount; ++j) values[j] = live ? X::load(scratch(plane + j)) : X(0);
+    for (int j = 0; j < kCount; ++j) values[j] = X(0);
+    if (live) for_each_plane<kCount>(plane, [&](int j, Real* from) { values[j] = X::load(from); });
   }
 
   template <int kCount>
   HASTE_DEVICE void store_planes(int plane, const X* values) const {
-    HASTE_UNROLL
-    for (int j = 0; live && j < kCount; ++j) values[j].store(scratch(plane + j));
+    if (live) for_each_plane<kCount>(plane, [&](int j, Real* to) { values[j].store(to); });
   }
 };
 

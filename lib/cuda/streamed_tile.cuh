@@ -23,25 +23,27 @@ struct StreamedTile {
     return team.workspace(at().zeroed_bytes, at().scratch_bytes, index);
   }
 
-  // The partial sums of product n are mail, as [row][split][plane][units].
+  // The partial sums of product n are mail, as [split][slab of outputs][row][kSlab]. These begin
+  // at `output`, counted over all splits.
   using Vector = std::conditional_t<sizeof(T) == 2, uint64_t, uint4>;
-  HASTE_DEVICE Mail partials(int n, int row) const {
-    return Mail(operand() + at().partials, n).from(row, at().partial_row_bytes);
+  static constexpr int kPartialRowBytes = kSlab * sizeof(T);
+  HASTE_DEVICE Mail partials(int n, int row, uint32_t output) const {
+    return Mail(operand() + at().partials, n)
+        .from((output / kSlab * team.plan.rows + row) * kSlab + output % kSlab, sizeof(T));
   }
 
-  // Posts a lane's sums, which begin at `output` of a row.
-  HASTE_DEVICE void post(Mail row, int split, int output, Quad<T> sums, bool exists) const {
-    Vector vectors[4 * sizeof(T) / sizeof(Vector)];
-    sums.store(reinterpret_cast<T*>(vectors));
-    int offset = (split * at().outputs + output) * sizeof(T);
-    for (const Vector& vector : vectors) row.post(offset, vector, exists), offset += sizeof(Vector);
+  // Posts four sums, which have the bits of T, `row` rows after the first of `mail`.
+  template <class Four>
+  static HASTE_DEVICE void post(Mail mail, int row, const Four& sums, bool exists) {
+    HASTE_UNROLL
+    for (int i = 0; i < sizeof(Four) / sizeof(Vector); ++i) {
+      mail.post(row * kPartialRowBytes + i * sizeof(Vector),
+                reinterpret_cast<const Vector*>(&sums)[i], exists);
+    }
   }
 
-  // Of a float32 operand: the inverse scale of each slab of a row.
-  HASTE_DEVICE uint32_t* scales(int row) const {
-    return displace(reinterpret_cast<uint32_t*>(operand() + at().scales), row,
-                    at().row_scale_bytes);
-  }
+  // Of a float32 operand: the CoarseScale of each slab, as [stage][row][slab].
+  HASTE_DEVICE char* scales() const { return operand() + at().scales; }
 
   // Both start at zero.
   HASTE_DEVICE uint32_t* operand_counter() const {
@@ -54,12 +56,6 @@ struct StreamedTile {
   // Waits until every block has released the operand of product n.
   HASTE_DEVICE void await_release(int n) const {
     await_counter(operand_counter(), (n + 1u) * team.size);
-  }
-
-  // The multipliers wait here, if they read global memory for product n themselves.
-  HASTE_DEVICE void await_operand(int n) const {
-    if (threadIdx.x == 0) await_release(n);
-    multiplier_barrier().sync();
   }
 
   // A block has read all of the operand, which may now be replaced, and is about to post its sums.
@@ -75,24 +71,37 @@ struct StreamedTile {
 };
 
 // The product is cut into panels and splits. A block takes one split of some panels: its jobs.
-// Each of its warps has 32 outputs of a panel.
+// Each of its warps has a slab of a panel's outputs. Twins take the same split of neighbouring
+// panels, of which the last may lie beyond the outputs.
 struct Jobs {
   int count, split, first_output, stride, first_input;
 
   HASTE_DEVICE Jobs(const Team& team, int warp) {
     const Plan& plan = team.plan;
-    const int panel = team.rank / plan.splits, panels = plan.layout.multiplying / plan.splits;
-    count = uniform(ceil_div(ceil_div(plan.layout.outputs, kPanel) - panel, panels));
-    split = uniform(team.rank % plan.splits), first_input = split * plan.layout.depth * kChunk;
-    first_output = uniform(panel * kPanel + warp * kChunk), stride = uniform(panels * kPanel);
+    const int pair = team.rank / plan.twins, panels = plan.layout.multiplying / plan.splits;
+    const int shared = pair / plan.splits * plan.twins, panel = shared + team.rank % plan.twins;
+    count = uniform(ceil_div(ceil_div(plan.layout.outputs, kPanel) - shared, panels));
+    split = uniform(pair % plan.splits), first_input = split * plan.layout.depth * kChunk;
+    first_output = uniform(panel * kPanel + warp * kSlab), stride = uniform(panels * kPanel);
+  }
+
+  // Where a lane's patches of R begin. The upper half of a warp would have the next slab's
+  // outputs, and takes the inputs `depth` further on instead.
+  static HASTE_DEVICE int2 corner(int output, int input, int depth) {
+    const int half = lane_output() / kSlab;
+    return {output - half * kSlab, input + half * depth};
   }
 };
 
-// Calls f(tile, n) for product n of each tile.
+// Whether a pass multiplies what it opens with. Otherwise that is zeros.
+HASTE_DEVICE bool opens(const Call& call) { return !call.backward && call.carry_in[0]; }
+
+// Calls f(tile, n) for product n of each tile. Nothing needs that of forward's last h.
 template <class T, class F>
 HASTE_DEVICE void for_each_product(const Team& team, F f, int extra = 0) {
+  const int count = team.call.steps + opens(team.call) - !team.call.backward + extra;
 #pragma unroll 1
-  for (int n = 0; n < team.call.steps + extra; ++n) {
+  for (int n = 0; n < count; ++n) {
 #pragma unroll 1
     for (int index = 0; index < team.plan.tiles; ++index) f(StreamedTile<T>{team, index}, n);
   }

@@ -12,6 +12,7 @@ struct Team {
   const Plan& plan;
   int size, index, rank;  // of the team, its place in this launch, and the block's in it
   int group, first_row;
+  int first_group;  // of this launch
 
   HASTE_DEVICE Team(const Call& call, const Plan& plan, int64_t first_task)
       : call(call),
@@ -22,6 +23,7 @@ struct Team {
     const int rows = plan.tiles * plan.rows, per_group = ceil_div(call.batch, rows);
     const int task = int(first_task) + index;
     group = task / per_group, first_row = task % per_group * rows;
+    first_group = int(first_task) / per_group;
   }
 
   // How many of a tile's rows are sequences. May be negative.

@@ -51,14 +51,18 @@ __global__ void control_kernel(Problem p, int64_t rows, uint8_t* control, const 
 }
 
 template <class T, class Real = RealOf<T>>
-__global__ void gather_kernel(Problem p, Real* vectors, VectorTable table) {
+__global__ void gather_kernel(Problem p, void* vectors, VectorTable table) {
   const int i = global_thread(), j = i / p.width, unit = i % p.width;
   if (j >= p.cell.vectors) return;
   Real sum = 0;
   for (const void* part : table.parts[j]) {
     if (part && unit < p.hidden) sum += Real(static_cast<const T*>(part)[unit]);
   }
-  vectors[i] = sum;
+  if (p.cell.plain_bias) {
+    static_cast<T*>(vectors)[i] = T(sum);
+  } else {
+    static_cast<Real*>(vectors)[i] = sum;
+  }
 }
 
 template <class T, class Real = RealOf<T>>
@@ -194,7 +198,7 @@ void Surround::gather_vectors(void* vectors, VectorTable parameters) const {
   launch_with_type(problem.dtype, [&](auto type) {
     using T = decltype(type);
     gather_kernel<T><<<blocks_for(problem.cell.vectors * problem.width), kThreads, 0, stream>>>(
-        problem, static_cast<RealOf<T>*>(vectors), parameters);
+        problem, vectors, parameters);
   });
 }
 

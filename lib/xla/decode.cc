@@ -122,7 +122,7 @@ void bind_buffers(Call& call, const Binder& bind) {
 
   call.projected = bind("projected", forward_in, type, Axes::kStep, {gates});
   call.output = bind("output", forward_out, type, Axes::kStep, {width});
-  call.vectors = bind("vectors", in, real, Axes::kGroup, {vectors});
+  call.vectors = bind("vectors", in, kTypes[int(call.vector_dtype())], Axes::kGroup, {vectors});
   if (cell.dense) call.recurrent = bind("recurrent", in, type, Axes::kGroup, {width, gates});
   if (buffers.has("reverse")) call.reverse = bind("reverse", in, ffi::U8, Axes::kGroup, {1});
   if (buffers.has("control")) {
@@ -185,6 +185,7 @@ Call decode(ffi::RemainingArgs operands, ffi::RemainingRets results, ffi::Dictio
   int64_t groups = 1, batch = 1;
   for (int i = 0; i < rank; ++i) (group_axes >> i & 1 ? groups : batch) *= shape[i];
   set_sizes(call, groups, batch, shape[rank], attribute<int64_t>(attributes, "hidden"));
+  call.per_sequence = batch != shape[rank - 1] || group_axes >> (rank - 1);
   call.inner = time_major ? int(shape[rank - 1]) : 1;
 
   bind_buffers(call, {buffers, shape.first(rank), group_axes, call.steps});

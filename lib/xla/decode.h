@@ -14,6 +14,8 @@
 //   sequence buffers, [*batch, F]: group axes, other axes, F
 //   group buffers, [*batch, F] or [*batch, W, F]: other axes (of any size: the first copy is
 //     read), group axes, the rest
+//
+// Of `vector_gradients`, only the sums over the last batch axis count, unless that is a group axis.
 #pragma once
 
 #include "core/problem.h"

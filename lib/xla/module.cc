@@ -43,21 +43,22 @@ void bind_problem(nb::module_& m) {
       .def_ro("saved", &CellInfo::saved)
       .def_ro("norms", &CellInfo::norms)
       .def_ro("dense", &CellInfo::dense)
-      .def_ro("splits_gradient", &CellInfo::splits_gradient);
+      .def_ro("splits_gradient", &CellInfo::splits_gradient)
+      .def_ro("plain_bias", &CellInfo::plain_bias);
   m.def("find_cell", &find_cell);
 
   nb::class_<Problem>(m, "Problem")
       .def(
           "__init__",
           [](Problem* self, std::string_view cell, DType dtype, bool backward, bool exact,
-             int64_t groups, int64_t batch, int64_t steps, int64_t hidden) {
+             int64_t groups, int64_t batch, int64_t steps, int64_t hidden, bool per_sequence) {
             new (self) Problem{};
             self->cell = find_cell(cell), self->dtype = dtype;
-            self->backward = backward, self->exact = exact;
+            self->backward = backward, self->exact = exact, self->per_sequence = per_sequence;
             set_sizes(*self, groups, batch, steps, hidden);
           },
           "cell"_a, "dtype"_a, "backward"_a, "exact"_a, "groups"_a, "batch"_a, "steps"_a,
-          "hidden"_a);
+          "hidden"_a, "per_sequence"_a = false);
 }
 
 void bind_cpu(nb::module_& m) {

@@ -59,7 +59,7 @@ Fixture::Fixture(const Problem& p, const Options& options, Random& random)
 #define ADD(name, ...) add(#name, offsetof(Buffers, name), __VA_ARGS__)
   ADD(projected, p.dtype, positions * gates * width, p.backward, magnitude);
   ADD(output, p.dtype, positions * width, !p.backward, magnitude);
-  ADD(vectors, real, p.groups * p.cell.vectors * width, false, 0.9);
+  ADD(vectors, p.vector_dtype(), p.groups * p.cell.vectors * width, false, 0.9);
   if (p.cell.dense) {
     auto& bytes =
         ADD(recurrent, p.dtype, p.groups * width * gates * width, false, 2 / std::sqrt(hidden))
@@ -113,6 +113,16 @@ void Fixture::follow(const Fixture& forward) {
        {"vectors", "recurrent", "reverse", "control", "saved", "previous", "scales"}) {
     if (arrays.count(name)) arrays.at(name).bytes = forward.arrays.at(name).bytes;
   }
+}
+
+std::vector<double> Fixture::result(const std::string& name) const {
+  const std::vector<double> values = arrays.at(name).values();
+  if (name != "vector_gradients" || problem.per_sequence) return values;
+  const size_t row = problem.cell.vectors * problem.width;
+  std::vector<double> sums(problem.groups * row);
+  for (size_t i = 0; i < values.size(); ++i)
+    sums[i / row / problem.batch * row + i % row] += values[i];
+  return sums;
 }
 
 Call Fixture::call() {

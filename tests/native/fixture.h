@@ -39,6 +39,9 @@ struct Fixture {
   Fixture(const Problem& problem, const Options& options, Random& random);
   void follow(const Fixture& forward);
 
+  // An output's values, as far as they are defined: gradients that may be pooled are summed.
+  std::vector<double> result(const std::string& name) const;
+
   // A call over this fixture's memory, without a workspace.
   Call call();
 };

@@ -37,6 +37,7 @@ Problem random_problem(Random& random) {
   const int groups = random() % 4 ? 1 : spread(random, 2, 4), batch = spread(random, 1, 150);
   Problem problem = make_problem(cell, DType(random() % 4), groups, batch, random() % 12, hidden);
   problem.exact = random() % 4 == 0, problem.relu = random() % 2;
+  problem.per_sequence = random() % 2;
   if (random() % 2) problem.inner = 1;
   problem.control_width = std::array{0, kNarrowControl, problem.width}[random() % 3];
   if (random() % 4 == 0) problem.zoneout[0] = 0.25, problem.zoneout[1] = 0.125;
@@ -61,7 +62,7 @@ std::string compare(const Fixture& actual, const Fixture& expected, bool tensor_
   for (const auto& [name, array] : actual.arrays) {
     // Saved values jump at a gate of one half. The Python tests check them through the gradients.
     if (!array.output || name == "saved") continue;
-    const auto got = array.values(), wanted = expected.arrays.at(name).values();
+    const auto got = actual.result(name), wanted = expected.result(name);
     double error = 0, size = 0;
     for (size_t i = 0; i < got.size(); ++i)
       error += std::pow(got[i] - wanted[i], 2), size += wanted[i] * wanted[i];
