@@ -52,7 +52,12 @@ SETS = {
         Shape("audio", 32768, 4, 1, 32),
         Shape("language", 150, 128, 400, 1000),
     ],
-    "random": drawn("random", 20, 2032, 2048, 512),
+    "large": [
+        Shape("n400", 33, 397, 34, 1580),
+        Shape("n512", 32, 512, 256, 2048),
+        Shape("n1024", 32, 1024, 256, 1024),
+    ],
+    "random": drawn("random", 20, 2033, 2048, 512),
     "cpu": [
         Shape("short", 25, 5, 128, 256),
         Shape("h64", 512, 32, 64, 64),
