@@ -103,6 +103,7 @@ class Receiver : public Deliveries {
   HASTE_DEVICE void await() const { boxes_.full().await(boxes_.round()); }
   HASTE_DEVICE void advance() { previous_ = boxes_.empty(), Deliveries::advance(); }
 
+  // Ordinary loads from the place need fence_async_shared() first: this does not wait for them.
   HASTE_DEVICE void release_previous(bool condition = true) const {
     __syncwarp();
     condition &= lane_index() < plan_.twins;

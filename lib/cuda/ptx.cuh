@@ -249,13 +249,13 @@ HASTE_DEVICE void await_counter(const uint32_t* counter, uint32_t target) {
   } while (int32_t(value - target) < 0);  // right when the counter wraps, too
 }
 
-// Orders ordinary writes before the bulk copies and warpgroup instructions that follow.
+// Orders ordinary reads and writes before the bulk copies and warpgroup instructions that follow.
 HASTE_DEVICE void fence_async() {
   if (kIsHopper) HASTE_SM90("fence.proxy.async;" :: : "memory");
 }
 
-// These are quicker, for writes to shared memory alone, and for writes to global memory that a
-// counter has already brought here.
+// These are quicker, for shared memory alone, and for writes to global memory that a counter has
+// already brought here.
 HASTE_DEVICE void fence_async_shared() {
   if (kIsHopper) HASTE_SM90("fence.proxy.async.shared::cta;" :: : "memory");
 }

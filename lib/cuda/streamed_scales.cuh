@@ -46,6 +46,7 @@ class RowScales {
             stage < left && own_row() < plan_.rows ? list[stage * plan_.rows] : uint2{};
         bits |= four.x | four.y;
       }
+      fence_async_shared();  // or the next bulk copy could overtake these loads
       deliveries.advance(), deliveries.release_previous();
     }
     bits |= __shfl_xor_sync(~0u, bits, 1);
