@@ -63,11 +63,13 @@ std::string compare(const Fixture& actual, const Fixture& expected, bool tensor_
     // Saved values jump at a gate of one half. The Python tests check them through the gradients.
     if (!array.output || name == "saved") continue;
     const auto got = actual.result(name), wanted = expected.result(name);
-    double error = 0, size = 0;
+    double error = 0, size = 0, terms = 0;
     for (size_t i = 0; i < got.size(); ++i)
       error += std::pow(got[i] - wanted[i], 2), size += wanted[i] * wanted[i];
-    // Sums of a few values can cancel, so sizes below that of one ordinary value do not count.
-    const double relative = std::sqrt(error / std::max(size, actual.magnitude * actual.magnitude));
+    for (const double term : expected.arrays.at(name).values()) terms += term * term;
+    // Sums can cancel, so sizes below that of their terms, or of one ordinary value, do not count.
+    const double relative =
+        std::sqrt(error / std::max({size, terms, actual.magnitude * actual.magnitude}));
     if (!(relative <= 4 * units[int(problem.dtype)]))
       faults += " " + name + "=" + std::to_string(relative / units[int(problem.dtype)]);
   }
