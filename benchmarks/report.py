@@ -8,7 +8,7 @@ from pathlib import Path
 
 import jax
 
-from benchmarks.suite import SETS
+from benchmarks.suite import SETS, SHAPES
 
 KEY = ("device", "cell", "shape", "mode", "implementation", "dtype")
 OURS = "haste"
@@ -43,6 +43,11 @@ def save(path, rows):
         writer.writerows(rows.values())
 
 
+def is_current(row):
+    """Whether a row has the sizes that its shape's name stands for. A new seed changes them."""
+    return SHAPES.get(row["shape"]) == (row["shape"], *(int(row[size]) for size in "TNCH"))
+
+
 def best_peer(row, rows):
     """float32 competes with float32, and 16-bit dtypes with any."""
     rivals = [
@@ -57,7 +62,7 @@ def best_peer(row, rows):
 
 def table(rows):
     """For each set of shapes and cell: our milliseconds, and the best peer's time over ours."""
-    rows, lines = list(rows), []
+    rows, lines = list(filter(is_current, rows)), []
     ours = {key_of(row): row for row in rows if row["implementation"] == OURS}
     for (device, cell), name in itertools.product(dict.fromkeys(key[:2] for key in ours), SETS):
         if (name == "cpu") != (device == "cpu"):
