@@ -11,6 +11,7 @@ from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 from jax_haste._buffers import Axes, Buffers, Pass, axes_of, state_names, width_of
 from jax_haste._cells import State
 from jax_haste._layer import Inputs, Operands, Outputs, Settings, operands, resize_gates
+from jax_haste._matmul import matmul, product, weights_gradient
 from jax_haste._primitive import run_pass
 
 _RESIDUALS = ("saved", "previous", "scales")
@@ -57,7 +58,7 @@ def _state(settings: Settings, stem: str, results: Buffers) -> State:
 
 
 def _forward(settings: Settings, inputs: Inputs, saves: bool) -> tuple[Outputs, Buffers]:
-    weights = operands(settings, inputs.params, inputs.x, width_of(settings))
+    weights = operands(settings, inputs.params, inputs.x, width_of(settings), product)
     buffers = {"projected": weights.projected, **_named(settings, "carry_in", inputs.state)}
     results = _run(Pass(settings, False, saves), inputs, weights, buffers)
     y = results["output"][..., : settings.hidden]
@@ -79,26 +80,10 @@ def _forward_rule(settings: Settings, primals: Any) -> tuple[Outputs, Any]:
     return outputs, (inputs, residuals)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
-def _matmul(rows: Array, weights: Array, precision: Any) -> Array:
-    return jnp.matmul(rows, weights, precision=precision)
-
-
-def _matmul_gradients(precision: Any, kept: tuple[Array, Array], of_product: Array) -> Any:
-    """JAX's own rule has XLA transpose `of_product` on a CPU. This one, the narrower rows."""
-    rows, weights = kept
-    back = functools.partial(jnp.einsum, "...g,cg->...c", of_product, precision=precision)
-    of_rows, pullback = jax.vjp(back, weights)
-    return of_rows, *pullback(rows)
-
-
-_matmul.defvjp(lambda *inputs: (_matmul.fun(*inputs), inputs[:2]), _matmul_gradients)
-
-
 def _backward_rule(settings: Settings, kept: tuple[Inputs, Buffers], cotangents: Any) -> Any:
     (inputs, residuals), width = kept, width_of(settings)
     weights, pullback = jax.vjp(
-        lambda params, x: operands(settings, params, x, width, _matmul), inputs.params, inputs.x
+        lambda params, x: operands(settings, params, x, width, matmul), inputs.params, inputs.x
     )
     previous = residuals["previous"]
     unused_y = isinstance(cotangents.y, SymbolicZero)
@@ -122,8 +107,9 @@ def _backward_rule(settings: Settings, kept: tuple[Inputs, Buffers], cotangents:
         of_product = jax.lax.platform_dependent(
             of_product, cpu=lambda same: same, default=jax.lax.optimization_barrier
         )
-        factors = (previous, weights.recurrent)
-        _, of_recurrent = _matmul_gradients(settings.precision, factors, of_product)
+        of_recurrent = weights_gradient(
+            previous, weights.recurrent, of_product, precision=settings.precision
+        )
     per_sequence = results["vector_gradients"]
     of_vectors = jnp.split(per_sequence.sum(range(per_sequence.ndim - 1)), len(weights.vectors))
     of_params, of_x = pullback(Operands(results["projected"], of_recurrent, of_vectors))

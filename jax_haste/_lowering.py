@@ -14,6 +14,7 @@ from jax.interpreters import mlir
 from jax_haste import _backend, _native
 from jax_haste._buffers import FORWARD_INPUTS, Axes, Pass, axes_of
 from jax_haste._portable import run_portable
+from jax_haste._sharding import device_count
 
 _WORKSPACE_BYTES = {"cpu": _native.cpu_workspace_bytes, "cuda": _native.cuda_workspace_bytes}
 _SYMBOLIC_BATCH = 1 << 12  # a batch this large needs as much workspace as any
@@ -44,13 +45,6 @@ class Batch:
         elif axes_of(name) is Axes.STEP and time_major and name != "workspace":
             order.insert(-1, rest.pop(0))
         return (order + rest)[::-1]
-
-
-def _device_count(context: Any) -> int:
-    """Over how many devices XLA may partition the call."""
-    if isinstance(context, mlir.ShardingContext):
-        return context.num_devices
-    return math.prod(n for axis, n in context.mesh.shape.items() if axis not in context.manual_axes)
 
 
 def _partitioning(
@@ -103,7 +97,7 @@ def _custom_call(platform: str, ctx: Any, values: dict[str, Any], call: Pass) ->
     operands = {n: a for n, a in zip(values, ctx.avals_in, strict=True) if n not in FORWARD_INPUTS}
     batch = Batch(operands)
     static = all(isinstance(size, int) for size in batch.like.shape)
-    devices = _device_count(ctx.module_context.axis_context) if static else 1
+    devices = device_count(ctx) if static else 1
     # The partitioner splits every operand's batch axes, so each shard needs a copy of shared
     # weights and of the workspace. It never holds more than its own.
     copies = [min(size, devices) if devices > 1 else 1 for size in batch.shape]

@@ -1,8 +1,10 @@
-"""Makes the types of a layer's inputs agree under explicit sharding and under shard_map."""
+"""How arrays are sharded, and making a layer's inputs agree on that."""
 
+import math
 from typing import Any, TypeVar
 
 import jax
+from jax.interpreters import mlir
 from jax.sharding import NamedSharding, PartitionSpec
 
 Tree = TypeVar("Tree")
@@ -12,6 +14,14 @@ def spec_of(aval: Any) -> tuple[Any, ...]:
     """The mesh axes of each array axis."""
     spec = tuple(aval.sharding.spec)
     return spec + (None,) * (aval.ndim - len(spec))
+
+
+def device_count(ctx: Any) -> int:
+    """Over how many devices XLA may partition what a lowering rule emits."""
+    context = ctx.module_context.axis_context
+    if isinstance(context, mlir.ShardingContext):
+        return context.num_devices
+    return math.prod(n for axis, n in context.mesh.shape.items() if axis not in context.manual_axes)
 
 
 def vary_together(tree: Tree) -> Tree:

@@ -1,0 +1,52 @@
+"""Lets a function choose its form when it is lowered, and knows where it will run."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+from jax import Array
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from jax_haste._sharding import device_count
+
+
+class Gpu(NamedTuple):
+    """What a function learns if it is lowered for an NVIDIA GPU, and all its sizes are known."""
+
+    members: int  # of all vmaps around it
+    whole: bool  # its arrays are not split over devices
+
+
+def late(function: Callable[..., Array]) -> Callable[..., Array]:
+    """`function` takes arrays and static keywords. The keyword `gpu` must not change its result."""
+    primitive = Primitive(f"haste_{function.__name__}")
+
+    def form(vmaps: tuple[Any, ...], gpu: Gpu | None = None, **options: Any) -> Any:
+        plain = functools.partial(function, gpu=gpu, **options)
+        return functools.reduce(jax.vmap, vmaps, plain)
+
+    def batch(values: Sequence[Array], dims: Any, vmaps: tuple[Any, ...], **options: Any) -> Any:
+        return primitive.bind(*values, vmaps=(*vmaps, tuple(dims)), **options), 0
+
+    def jvp(values: Sequence[Array], tangents: Sequence[Any], **params: Any) -> Any:
+        return jax.jvp(form(**params), tuple(values), tuple(map(ad.instantiate_zeros, tangents)))
+
+    def lower(on_gpu: bool, ctx: Any, *values: Any, **params: Any) -> Any:
+        if on_gpu and all(isinstance(size, int) for aval in ctx.avals_in for size in aval.shape):
+            members = math.prod(ctx.avals_out[0].shape[: len(params["vmaps"])])
+            params["gpu"] = Gpu(members, device_count(ctx) == 1)
+        with jax.enable_x64(ctx.avals_out[0].dtype == "float64"):  # as it was when traced
+            return mlir.lower_fun(form(**params), multiple_results=False)(ctx, *values)
+
+    primitive.def_impl(lambda *values, **params: form(**params)(*values))
+    primitive.def_abstract_eval(
+        lambda *avals, **params: jax.make_jaxpr(form(**params))(*avals).out_avals[0]
+    )
+    batching.primitive_batchers[primitive] = batch
+    ad.primitive_jvps[primitive] = jvp
+    mlir.register_lowering(primitive, functools.partial(lower, False))
+    mlir.register_lowering(primitive, functools.partial(lower, True), platform="cuda")
+    return functools.wraps(function)(functools.partial(primitive.bind, vmaps=()))
