@@ -44,6 +44,7 @@ Limits measure(int device) {
   limits.l2_bytes = attribute(cudaDevAttrL2CacheSize, device);
   limits.register_chunks =
       compiled.ptxVersion < 80 ? 0 : compiled.maxThreadsPerBlock / kThreadsPerChunk;
+  limits.shelves = limits.register_chunks == kManyChunks;
   const bool clusters = compiled.ptxVersion >= 90 && attribute(cudaDevAttrClusterLaunch, device);
   limits.largest_cluster = clusters ? kMaxCluster : 1;
   allow_large_launches(reinterpret_cast<const void*>(witness), limits);

@@ -108,10 +108,8 @@ void lay_out_resident(const Problem& problem, const Limits& limits, Plan& plan) 
   at.tile_bytes = round_up(at.outbox + outboxes * at.plane_bytes, 128);
   at.ring = plan.tiles * at.tile_bytes;
   at.shelves = at.ring + ring_bytes(problem, plan, kResidentAhead, plan.pointwise_threads());
-  const bool shelved = !problem.cell.norms && !plan.roomy() &&
-                       needs_shelf(plan.family, plan.lanes, size_of(problem.dtype));
-  at.weights = at.shelves + shelved * plan.pointwise_threads() * problem.cell.vectors * plan.lanes *
-                                sizeof(float);
+  const int shelved = limits.shelves && !problem.cell.norms ? problem.cell.vectors : 0;
+  at.weights = at.shelves + shelved * plan.pointwise_threads() * plan.lanes * sizeof(float);
   at.shared_bytes = at.weights + (at.chunks() - at.held) * kMultipliers * kChunkBytes;
 
   if (!grid) return;

@@ -27,6 +27,7 @@ struct Limits {
   int register_chunks;  // of R that a warp holds at least; 0 without tensor core kernels
   int largest_cluster;  // 1 without clusters
   int l2_bytes;
+  int shelves;                    // 1 if the resident kernels need room for them: see shelf.cuh
   int clusters[kMaxCluster + 1];  // how many of each size run at once
 
   // Tests and tuning can fix these fields of the plan. -1 leaves the choice to the planner.
@@ -35,7 +36,7 @@ struct Limits {
 
 // An H100 SXM, for planning without a GPU.
 constexpr Limits kHopper{
-    132, 232448, 8, 16, 50 << 20, {0, 132, 66, 39, 30, 22, 17, 15, 15, 9, 7, 7, 7, 7, 7, 7, 7}};
+    132, 232448, 8, 16, 50 << 20, 1, {0, 132, 66, 39, 30, 22, 17, 15, 15, 9, 7, 7, 7, 7, 7, 7, 7}};
 
 // Applies settings such as "multiprocessors=108,largest_cluster=1,family=grid". The first five
 // members can only be lowered.

@@ -158,12 +158,6 @@ constexpr int held_chunks(int register_chunks, int lanes, int jobs) {
   return register_chunks - (register_chunks == kManyChunks && lanes > kNarrowLanes && jobs > 2);
 }
 
-// Whether a pointwise thread without norms would spill, in a plan that is not roomy. See shelf.cuh.
-constexpr bool needs_shelf(Family family, int lanes, int element_bytes) {
-  const int burdens = (family == Family::kCluster) + (lanes > kNarrowLanes) + (element_bytes > 2);
-  return family == Family::kGrid || burdens >= 2;
-}
-
 // How many jobs a resident warp can have. Only even numbers above four are compiled.
 constexpr int most_jobs(bool backward, int lanes) {
   return backward && lanes == kNarrowLanes ? 8 : 4;

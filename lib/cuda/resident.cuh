@@ -15,13 +15,13 @@ HASTE_DEVICE void set_registers() {
   if constexpr (kRegisters < kPairRegisters / 2) lower_registers<kRegisters>();
 }
 
-// kCramped is for a lean loop that has fewer registers than an equal share.
-template <class Pass, Family kFamily, bool kLean, bool kCramped = false>
+// kCramped is for a loop that has fewer registers than an equal share.
+template <class Pass, Family kFamily, bool kLean, bool kCramped>
 HASTE_DEVICE void run_pointwise(const Team& team, int warp) {
   const Layout& at = team.plan.layout;
   const int tile_warps = at.tile_threads / kWarp, tile = uniform(warp / tile_warps);
   constexpr bool kShelved =
-      kCramped && needs_shelf(kFamily, Pass::X::kLanes, sizeof(typename Pass::T));
+      kCramped && (!kLean || needs_shelf(kFamily, Pass::X::kLanes, sizeof(typename Pass::T)));
   ResidentLink<Pass, kFamily, kShelved> link(team, tile, warp % tile_warps * kWarp + lane_index());
   const Place place = team.place(tile, link.row, team.rank * at.units + link.unit);
   const bool live = link.present && link.row < team.live_rows(tile) && place.unit < team.call.width;
@@ -58,8 +58,8 @@ HASTE_DEVICE void choose_pointwise(const Team& team, int warp) {
   if (!busy) return;
   if (is_lean(team.call)) return run_lean<Pass, kCramped>(team, warp);
   if (team.plan.family == Family::kGrid)
-    return run_pointwise<Pass, Family::kGrid, false>(team, warp);
-  run_pointwise<Pass, kBlockOrCluster, false>(team, warp);
+    return run_pointwise<Pass, Family::kGrid, false, kCramped>(team, warp);
+  run_pointwise<Pass, kBlockOrCluster, false, kCramped>(team, warp);
 }
 
 template <class Pass>

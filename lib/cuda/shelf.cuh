@@ -12,6 +12,12 @@
 
 namespace haste::cuda {
 
+// Whether a lean loop would spill, with fewer registers than an equal share. The others all would.
+constexpr bool needs_shelf(Family family, int lanes, int element_bytes) {
+  const int burdens = (family == Family::kCluster) + (lanes > kNarrowLanes) + (element_bytes > 2);
+  return family == Family::kGrid || burdens >= 2;
+}
+
 // Without kUsed, it does nothing.
 template <class Pass, bool kUsed>
 class Shelf {
