@@ -1,4 +1,4 @@
-"""Lets a function choose its form when it is lowered, and knows where it will run."""
+"""Lets a function choose its form when it is lowered, which is when its device is known."""
 
 import functools
 import math
@@ -21,7 +21,7 @@ class Gpu(NamedTuple):
 
 
 def late(function: Callable[..., Array]) -> Callable[..., Array]:
-    """`function` takes arrays and static keywords. The keyword `gpu` must not change its result."""
+    """`function` takes arrays and static keywords. Its keyword `gpu` may change only rounding."""
     primitive = Primitive(f"haste_{function.__name__}")
 
     def form(vmaps: tuple[Any, ...], gpu: Gpu | None = None, **options: Any) -> Any:

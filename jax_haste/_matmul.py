@@ -40,7 +40,7 @@ def _padded(work: int, values: Array, axes: int = 1) -> Array:
 
 
 def _wants_transposing(work: int, operand: Array, uses: int) -> bool:
-    """Hopper's float32 matmuls need an operand whose terms of each sum are side by side in memory.
+    """Hopper multiplies float32 faster if an operand has the terms of each sum side by side.
 
     The copy pays if each of its values has many `uses`, and its new rows are whole vectors.
     """
@@ -65,8 +65,8 @@ def _parts(gpu: Gpu, rows: Array, of_product: Array) -> int:
     count, m, n, element = _count(rows), rows.shape[-1], of_product.shape[-1], rows.dtype.itemsize
     tiles = gpu.members * max(m / _TILE, 1) * max(n / _TILE, 1)
     wanted = min(_FULL_GPU * _TILE**2 / (gpu.members * m * n), math.sqrt(count / tiles) / 4)
-    vectors = 2 ** math.ceil(math.log2(max(2 * wanted, 1)))  # at least as many as XLA's parts
-    if wanted < 1.2 or count * element % (vectors * _VECTOR_BYTES) == 0:
+    most_of_xla = 2 ** math.ceil(math.log2(2 * wanted))
+    if wanted < 1.2 or count * element % (most_of_xla * _VECTOR_BYTES) == 0:
         return 1
     # The parts' sums may cost as much as those copies would.
     copies = count * (m + n) * element + 2 * _LAUNCH_BYTES // gpu.members
@@ -90,15 +90,15 @@ def _times_transpose(of_product: Array, weights: Array, precision: Any) -> Array
 @late
 def rows_gradient(of_product: Array, weights: Array, precision: Any, gpu: Gpu | None) -> Array:
     work, m = _work(gpu, of_product, weights), weights.shape[0]
-    return _times_transpose(_padded(work, of_product), _padded(work, weights, 2), precision)[
-        ..., :m
-    ]
+    of_product, weights = _padded(work, of_product), _padded(work, weights, 2)
+    return _times_transpose(of_product, weights, precision)[..., :m]
 
 
 @late
 def weights_gradient(
     rows: Array, weights: Array, of_product: Array, precision: Any, gpu: Gpu | None
 ) -> Array:
+    """Of `weights`, it needs only the type."""
     work, (m, n) = _work(gpu, rows, weights), weights.shape
     rows, of_product = _padded(work, rows), _padded(work, of_product)
     # Merging a sharded batch axis with time would gather it.
