@@ -20,8 +20,7 @@ template <class Pass, Family kFamily, bool kLean, bool kCramped>
 HASTE_DEVICE void run_pointwise(const Team& team, int warp) {
   const Layout& at = team.plan.layout;
   const int tile_warps = at.tile_threads / kWarp, tile = uniform(warp / tile_warps);
-  constexpr bool kShelved =
-      kCramped && (!kLean || needs_shelf(kFamily, Pass::X::kLanes, sizeof(typename Pass::T)));
+  constexpr bool kShelved = kCramped && needs_shelf<Pass>(kFamily, kLean);
   ResidentLink<Pass, kFamily, kShelved> link(team, tile, warp % tile_warps * kWarp + lane_index());
   const Place place = team.place(tile, link.row, team.rank * at.units + link.unit);
   const bool live = link.present && link.row < team.live_rows(tile) && place.unit < team.call.width;

@@ -12,10 +12,14 @@
 
 namespace haste::cuda {
 
-// Whether a lean loop would spill, with fewer registers than an equal share. The others all would.
-constexpr bool needs_shelf(Family family, int lanes, int element_bytes) {
-  const int burdens = (family == Family::kCluster) + (lanes > kNarrowLanes) + (element_bytes > 2);
-  return family == Family::kGrid || burdens >= 2;
+// For a loop that has fewer registers than an equal share. Those that are not lean all spill. But a
+// lone vector frees little, and in the lightest forward kernel their shelves make ptxas spill in
+// the lean loop of a grid.
+template <class Pass>
+constexpr bool needs_shelf(Family family, bool lean) {
+  const int burdens = (Pass::X::kLanes > kNarrowLanes) + (sizeof(typename Pass::T) > 2);
+  if (!lean) return Pass::Cell::kVectors > 1 && (Pass::kBackward || burdens > 0);
+  return family == Family::kGrid || burdens + (family == Family::kCluster) >= 2;
 }
 
 // Without kUsed, it does nothing.
