@@ -1,5 +1,6 @@
 """Lets a function choose its form when it is lowered, which is when its device is known."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -20,6 +21,12 @@ class Gpu(NamedTuple):
     whole: bool  # its arrays are not split over devices
 
 
+def inline(function: Callable[..., list[Array]], ctx: Any, values: Sequence[Any]) -> Any:
+    """Lowers a primitive to a JAX function. float64 stays, though x64 may be off by now."""
+    with jax.enable_x64() if ctx.avals_out[0].dtype == "float64" else contextlib.nullcontext():
+        return mlir.lower_fun(function, multiple_results=True)(ctx, *values)
+
+
 def late(function: Callable[..., Array]) -> Callable[..., Array]:
     """`function` takes arrays and static keywords. Its keyword `gpu` may change only rounding."""
     primitive = Primitive(f"haste_{function.__name__}")
@@ -38,8 +45,7 @@ def late(function: Callable[..., Array]) -> Callable[..., Array]:
         if on_gpu and all(isinstance(size, int) for aval in ctx.avals_in for size in aval.shape):
             members = math.prod(ctx.avals_out[0].shape[: len(params["vmaps"])])
             params["gpu"] = Gpu(members, device_count(ctx) == 1)
-        with jax.enable_x64(ctx.avals_out[0].dtype == "float64"):  # as it was when traced
-            return mlir.lower_fun(form(**params), multiple_results=False)(ctx, *values)
+        return inline(lambda *arrays: [form(**params)(*arrays)], ctx, values)
 
     primitive.def_impl(lambda *values, **params: form(**params)(*values))
     primitive.def_abstract_eval(

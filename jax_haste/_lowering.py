@@ -1,5 +1,6 @@
 """Lowers a pass to the custom call. lib/xla/decode.h describes its layouts and attributes."""
 
+import functools
 import math
 import warnings
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from jax.interpreters import mlir
 
 from jax_haste import _backend, _native
 from jax_haste._buffers import FORWARD_INPUTS, Axes, Pass, axes_of
+from jax_haste._late import inline
 from jax_haste._portable import run_portable
 from jax_haste._sharding import device_count
 
@@ -157,4 +159,4 @@ def lower(platform: str, ctx: Any, *values: Any, call: Pass, names: tuple[str, .
     if platform == "cuda" and obstacle not in _warned:
         _warned.add(obstacle)
         warnings.warn(f"jax_haste uses its slower XLA implementation: {obstacle}", stacklevel=1)
-    return mlir.lower_fun(run_portable, multiple_results=True)(ctx, *values, call=call, names=names)
+    return inline(functools.partial(run_portable, call=call, names=names), ctx, values)

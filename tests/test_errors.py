@@ -100,6 +100,28 @@ def test_default_is_right_without_kernels(cell, unusable_device, x64):
     assert_close(default(*inputs), plain(*inputs))
 
 
+@pytest.mark.filterwarnings("ignore:jax_haste uses its slower")
+@pytest.mark.parametrize("kernels", [True, False])
+def test_float64_stays_if_it_was_enabled_only_while_tracing(kernels, request):
+    if not kernels:
+        request.getfixturevalue("unusable_device")
+    params, x, _ = draw(jax_haste.lstm, dtype="float64")
+    train = jax.grad(lambda params, x: jax_haste.lstm(params, x)[1].sum(), (0, 1))
+    with jax.enable_x64():
+        traced = jax.jit(train).trace(params, x)
+    lowered = traced.lower()
+    with jax.enable_x64():
+        assert_close(lowered.compile()(params, x), train(params, x))
+
+
+@pytest.mark.filterwarnings("ignore:jax_haste uses its slower")
+def test_float32_exports_without_kernels_under_x64(unusable_device, x64):
+    params, x, _ = draw(jax_haste.lstm, dtype="float32")
+    train = jax.jit(jax.grad(lambda x: jax_haste.lstm(params, x)[1].sum()))
+    exported = jax.export.export(train)(*jax.export.symbolic_args_specs((x,), "n, t, _"))
+    assert_close(exported.call(x), train(x), 1e-5)
+
+
 @pytest.mark.skipif(not _native.CUDA_ARCHITECTURES, reason="built without CUDA")
 def test_lowers_for_a_gpu_without_one():
     assert (

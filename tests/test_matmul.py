@@ -51,16 +51,6 @@ def test_transposed_forms(whole):
     check_forms((3, 700), 3, 2050, "float32", Gpu(1 << 10, whole))
 
 
-def test_float64_stays_if_it_was_enabled_only_while_tracing():
-    params, x, _ = draw(jax_haste.lstm, dtype="float64")
-    train = jax.grad(lambda params, x: jax_haste.lstm(params, x)[1].sum(), (0, 1))
-    with jax.enable_x64():
-        traced = jax.jit(train).trace(params, x)
-    lowered = traced.lower()
-    with jax.enable_x64():
-        assert_close(lowered.compile()(params, x), train(params, x))
-
-
 def cuda_matmuls(sharding=None, members=()):
     """The result types in a training step that is lowered for CUDA."""
     if not _native.CUDA_ARCHITECTURES:
