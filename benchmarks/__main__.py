@@ -61,6 +61,11 @@ def sample(case, results):
     return [np.asarray(p.float().cpu() if hasattr(p, "cpu") else p, np.float32) for p in parts]
 
 
+def gap(found, expected):
+    """The relative error. np.linalg.norm would leave BLAS threads spinning during the timing."""
+    return np.sqrt(np.square(found - expected).sum() / np.square(expected).sum())
+
+
 def measure(cases, trials):
     """Yields a row for each case, and whether it agrees with the first case of its kind."""
     references = {}
@@ -68,9 +73,7 @@ def measure(cases, trials):
         trial = make_trial(data_of(case.cell, case.shape))
         found = sample(case, trial.call())
         expected = references.setdefault(case[:3], found)
-        gaps = [
-            np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in zip(found, expected, strict=True)
-        ]
+        gaps = [gap(a, b) for a, b in zip(found, expected, strict=True)]
         yield (
             report.row_of(case, milliseconds(trial.call, trial.wait), trial.peak_bytes),
             np.max(gaps) < AGREEMENT,
