@@ -36,6 +36,7 @@ class Cell:
     advance: Callable[[StepInputs], State]
     input_gain: Callable[[Params], Array] | None = None  # of LayerNorm on xW
     has_activation: bool = False
+    plain_bias: bool = False  # the vectors are the bias as it is
 
     @property
     def info(self) -> _native.CellInfo:
@@ -104,7 +105,15 @@ def _layer_normed(plain: Cell) -> Cell:
 
 _DENSE = (declared.KERNEL, declared.RECURRENT_KERNEL, declared.BIAS)
 
-LSTM = Cell("lstm", "lstm", "igfo", _DENSE, lambda params: _gates(params["bias"], 4), _lstm_step)
+LSTM = Cell(
+    "lstm",
+    "lstm",
+    "igfo",
+    _DENSE,
+    lambda params: _gates(params["bias"], 4),
+    _lstm_step,
+    plain_bias=True,
+)
 GRU = Cell("gru", "gru", "zrn", (*_DENSE, declared.RECURRENT_BIAS), _gru_vectors, _gru_step)
 SIMPLE_RNN = Cell(
     "simple_rnn",
@@ -114,6 +123,7 @@ SIMPLE_RNN = Cell(
     lambda params: [params["bias"]],
     _simple_step,
     has_activation=True,
+    plain_bias=True,
 )
 INDRNN = Cell(
     "indrnn",

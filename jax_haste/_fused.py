@@ -22,7 +22,7 @@ def _run(call: Pass, inputs: Inputs, weights: Operands, buffers: Buffers) -> Buf
     rank, time = inputs.x.ndim - 2, call.settings.time_axis(inputs.x.ndim)
     reverse = None if inputs.reverse is None else inputs.reverse.astype(jnp.uint8)[None]
     vectors = jnp.concatenate(weights.vectors)
-    if call.settings.cell.info.plain_bias:
+    if call.settings.cell.plain_bias:
         vectors = vectors.astype(inputs.x.dtype)  # as it came, so XLA drops both conversions
     common = {
         "recurrent": weights.recurrent,

@@ -28,7 +28,6 @@ class CellInfo:
     norms: int
     dense: bool
     splits_gradient: bool
-    plain_bias: bool
 
 class Problem:
     def __init__(

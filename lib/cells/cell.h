@@ -31,8 +31,6 @@ struct CellDefaults {
   static constexpr bool kDense = true;            // has a recurrent matrix R
   static constexpr bool kSplitsGradient = false;  // dq differs from dp
   static constexpr bool kReadsPrevious = false;   // backward uses `previous`
-  // The vectors are one parameter as it is. They keep its dtype, which saves a launch.
-  static constexpr bool kPlainBias = false;
 };
 
 // A gate that carries memory is saved as its distance from 0 or, negated, from 1. In 16 bits the

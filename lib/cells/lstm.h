@@ -11,7 +11,6 @@ struct BasicLstm : CellDefaults {
   static constexpr const char* kName = "lstm";
   static constexpr int kGates = 4, kStates = 2, kNorms = kNormalizesC;
   static constexpr int kVectors = 4 + 2 * kNormalizesC, kSaved = 5 + kNormalizesC;
-  static constexpr bool kPlainBias = !kNormalizesC;
 
   template <class Row, class X>
   static HASTE_INLINE void forward(Row& row, const X* p, const X* q, const X* w, X* state,

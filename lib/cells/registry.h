@@ -37,8 +37,8 @@ inline CellInfo find_cell(std::string_view name) {
   for_each_cell([&](auto cell, int index) {
     using C = decltype(cell);
     if (name != C::kName) return;
-    info = {index,     C::kName,  C::kGates,          C::kStates,        C::kVectors,  C::kSaved,
-            C::kNorms, C::kDense, C::kSplitsGradient, C::kReadsPrevious, C::kPlainBias};
+    info = {index,     C::kName,  C::kGates, C::kStates,         C::kVectors,
+            C::kSaved, C::kNorms, C::kDense, C::kSplitsGradient, C::kReadsPrevious};
   });
   if (!info.name) throw std::invalid_argument("unknown cell '" + std::string(name) + "'");
   return info;

@@ -9,7 +9,6 @@ namespace haste {
 struct SimpleRnn : CellDefaults {
   static constexpr const char* kName = "simple_rnn";
   static constexpr int kGates = 1, kVectors = 1, kSaved = 1;
-  static constexpr bool kPlainBias = true;
 
   template <class Row, class X>
   static HASTE_INLINE void forward(Row& row, const X* p, const X* q, const X* w, X* state,

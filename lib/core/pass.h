@@ -125,9 +125,11 @@ struct PassBase : RowMaths<kBackward_, X_> {
     if (!live) return fixed;
     HASTE_UNROLL
     for (int j = 0; j < Cell::kVectors; ++j) {
-      using Element = std::conditional_t<Cell::kPlainBias, T, Real>;
-      fixed.vectors[j] =
-          X::load(plane_of<Cell::kVectors, Element>(call, call.vectors, place, place.group, j));
+      const auto load = [&](auto element) {
+        return X::load(
+            plane_of<Cell::kVectors, decltype(element)>(call, call.vectors, place, place.group, j));
+      };
+      fixed.vectors[j] = call.narrow_vectors ? load(T{}) : load(Real{});
     }
     const int left = call.hidden - place.unit;
     fixed.lanes = left < 0 ? 0 : smaller(left, X::kLanes);

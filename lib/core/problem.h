@@ -47,7 +47,7 @@ struct CellInfo {
   int index;  // in the registry
   const char* name;
   int gates, states, vectors, saved, norms;
-  bool dense, splits_gradient, reads_previous, plain_bias;
+  bool dense, splits_gradient, reads_previous;
 };
 
 // A number in both precisions, because converting it inside a GPU's loop is slow.
@@ -67,6 +67,9 @@ struct Problem {
   // Whether each sequence must get its own gradient of the vectors. Otherwise only their sum over a
   // group is used, and a back end may add one sequence's to another's.
   bool per_sequence;
+  // Whether the vectors have the layer's dtype, and not real_of(dtype). A 16-bit bias that needs no
+  // arithmetic comes as it is, which saves the launch that would convert it.
+  bool narrow_vectors;
   int groups, batch, steps;
   int inner;          // sequences between one step and the next in memory: 1 when batch-major
   int hidden, width;  // H, and H rounded up to kWidthMultiple
@@ -78,7 +81,7 @@ struct Problem {
     return std::is_same_v<Real, float> ? Real(zoneout[state].single) : Real(zoneout[state].full);
   }
 
-  DType vector_dtype() const { return cell.plain_bias ? dtype : real_of(dtype); }
+  DType vector_dtype() const { return narrow_vectors ? dtype : real_of(dtype); }
 
   HASTE_INLINE int64_t sequences() const { return int64_t{groups} * batch; }
 

@@ -58,11 +58,7 @@ __global__ void gather_kernel(Problem p, void* vectors, VectorTable table) {
   for (const void* part : table.parts[j]) {
     if (part && unit < p.hidden) sum += Real(static_cast<const T*>(part)[unit]);
   }
-  if (p.cell.plain_bias) {
-    static_cast<T*>(vectors)[i] = T(sum);
-  } else {
-    static_cast<Real*>(vectors)[i] = sum;
-  }
+  static_cast<Real*>(vectors)[i] = sum;
 }
 
 template <class T, class Real = RealOf<T>>

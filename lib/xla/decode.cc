@@ -122,6 +122,7 @@ void bind_buffers(Call& call, const Binder& bind) {
 
   call.projected = bind("projected", forward_in, type, Axes::kStep, {gates});
   call.output = bind("output", forward_out, type, Axes::kStep, {width});
+  call.narrow_vectors = buffers.take("vectors", in).element_type() != real;
   call.vectors = bind("vectors", in, kTypes[int(call.vector_dtype())], Axes::kGroup, {vectors});
   if (cell.dense) call.recurrent = bind("recurrent", in, type, Axes::kGroup, {width, gates});
   if (buffers.has("reverse")) call.reverse = bind("reverse", in, ffi::U8, Axes::kGroup, {1});

@@ -43,8 +43,7 @@ void bind_problem(nb::module_& m) {
       .def_ro("saved", &CellInfo::saved)
       .def_ro("norms", &CellInfo::norms)
       .def_ro("dense", &CellInfo::dense)
-      .def_ro("splits_gradient", &CellInfo::splits_gradient)
-      .def_ro("plain_bias", &CellInfo::plain_bias);
+      .def_ro("splits_gradient", &CellInfo::splits_gradient);
   m.def("find_cell", &find_cell);
 
   nb::class_<Problem>(m, "Problem")
