@@ -1,4 +1,4 @@
-add_library(haste_cpu STATIC run.cc crew.cc)
+add_library(haste_cpu STATIC run.cc workers.cc)
 
 # Compiles every cell and the matrix product for one instruction set, in a namespace of that name.
 function(add_instruction_set name)

@@ -1,8 +1,8 @@
 // What each instruction set's build provides to its cells.
 #pragma once
 
-#include "cpu/crew.h"
 #include "cpu/simd.h"
+#include "cpu/workers.h"
 #include "cpu/workspace.h"
 
 namespace haste::cpu::HASTE_ISA {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "core/problem.h"
-#include "cpu/crew.h"
+#include "cpu/workers.h"
 
 namespace haste::cpu {
 

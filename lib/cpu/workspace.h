@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/problem.h"
-#include "cpu/crew.h"
+#include "cpu/workers.h"
 
 namespace haste::cpu {
 

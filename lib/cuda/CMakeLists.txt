@@ -1,9 +1,9 @@
-add_library(haste_planner STATIC limits.cc plan.cc layout.cc cost.cc)
+add_library(haste_planner STATIC planner/limits.cc planner/plan.cc planner/layout.cc planner/cost.cc)
 
 if(HASTE_HAS_CUDA)
-  add_library(haste_cuda STATIC device.cu run.cu)
+  add_library(haste_cuda STATIC runtime/device.cu runtime/run.cu)
   foreach(HASTE_CELL ${HASTE_CELLS})
-    configure_file(instances.cu.in ${HASTE_CELL}.cu)
+    configure_file(runtime/instances.cu.in ${HASTE_CELL}.cu)
     target_sources(haste_cuda PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/${HASTE_CELL}.cu")
   endforeach()
   find_package(CUDAToolkit REQUIRED)

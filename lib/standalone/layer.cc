@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "core/check.h"
-#include "cuda/kernels.h"
-#include "cuda/run.h"
+#include "cuda/runtime/kernels.h"
+#include "cuda/runtime/run.h"
 #include "standalone/cells.h"
 
 namespace haste {

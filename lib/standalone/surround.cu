@@ -1,5 +1,5 @@
-#include "cuda/kernels.h"
-#include "cuda/units.cuh"
+#include "cuda/device/common/units.cuh"
+#include "cuda/runtime/kernels.h"
 #include "standalone/surround.h"
 
 namespace haste::standalone {

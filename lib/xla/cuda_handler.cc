@@ -1,4 +1,4 @@
-#include "cuda/run.h"
+#include "cuda/runtime/run.h"
 #include "xla/decode.h"
 #include "xla/handlers.h"
 

@@ -8,10 +8,10 @@
 #include "core/check.h"
 #include "core/row.h"
 #include "cpu/run.h"
-#include "cuda/plan.h"
+#include "cuda/planner/plan.h"
 #include "xla/handlers.h"
 #ifdef HASTE_CUDA_ARCHITECTURES
-#include "cuda/run.h"
+#include "cuda/runtime/run.h"
 #endif
 
 namespace nb = nanobind;

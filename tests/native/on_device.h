@@ -1,8 +1,8 @@
 // A copy of a fixture in a GPU's memory.
 #pragma once
 
-#include "cuda/kernels.h"
-#include "cuda/run.h"
+#include "cuda/runtime/kernels.h"
+#include "cuda/runtime/run.h"
 #include "fixture.h"
 
 namespace haste::testing {

@@ -1,0 +1,28 @@
+// The kernel for cells without a recurrent matrix: one pass over memory.
+#pragma once
+
+#include "cuda/device/common/prefetcher.cuh"
+#include "cuda/device/common/step_loop.cuh"
+
+namespace haste::cuda {
+
+struct NoLink : LinkDefaults {
+  HASTE_DEVICE void send(const void*) {}
+  HASTE_DEVICE void receive(void*) {}
+};
+
+template <class Pass>
+__global__ __launch_bounds__(kElementwiseThreads) void elementwise_kernel(
+    const __grid_constant__ Call call, const __grid_constant__ Plan, int64_t first_task) {
+  const int64_t item = (first_task + blockIdx.x) * kElementwiseThreads + threadIdx.x;
+  const int per_row = call.width / Pass::X::kLanes;
+  const int sequence = min(item / per_row, call.sequences() - 1);
+  const Place place{sequence / call.batch, sequence, int(item % per_row) * Pass::X::kLanes};
+  const InputRing<Pass, kElementwiseAhead> ring(0, threadIdx.x / kWarp);
+  const bool live = item / per_row == sequence;
+  NoLink link;
+  is_lean(call) ? walk<true, Pass>(call, place, live, ring, link)
+                : walk<false, Pass>(call, place, live, ring, link);
+}
+
+}  // namespace haste::cuda
