@@ -59,12 +59,12 @@ def test_family(cell, hidden, dtype):
         ("family=streamed,tiles=2,rows=128", 200, 250),  # the tallest tiles
         ("family=streamed,rows=8,splits=1,shared_bytes=65536", 300, 20),  # teams share packed R
         ("family=streamed,multiprocessors=1,tiles=2", 300, 200),  # carries in the workspace
-        ("family=streamed,twins=2,multiprocessors=4", 200, 30),  # a twin's job has no outputs
+        ("family=streamed,multicast=2,multiprocessors=4", 200, 30),  # a twin's job has no outputs
     ],
 )
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
 def test_uncommon_plans(limits, size, batch, dtype):
-    if ("twins" in limits or "team=" in limits) and jax.devices()[0].compute_capability != "9.0":
+    if ("multicast" in limits or "team=" in limits) and jax.devices()[0].compute_capability != "9.0":
         pytest.skip("needs Hopper")
     sizes = {"T": 20, "N": batch, "H": size}
     steps = draw_steps(("seq_lengths", "resets", "zoneout_mask"), **sizes)

@@ -56,13 +56,13 @@ void pack_columns(const Call& call, const Workspace& space, size_t group, size_t
 }
 
 template <class T>
-void pack(const Call& call, Crew& crew) {
+void pack(const Call& call, Workers& workers) {
   // Forward, wide strips read long runs of each row of R.
   const size_t strip = call.backward ? kPanel<RealOf<T>> : 256;
   const Workspace space(call);
   const size_t strips = ceil_div(space.columns, strip), all = strips * call.groups;
-  crew.run([&](int part) {
-    for (size_t i = all * part / crew.size(); i < all * (part + 1) / crew.size(); ++i) {
+  workers.run([&](int part) {
+    for (size_t i = all * part / workers.size(); i < all * (part + 1) / workers.size(); ++i) {
       const size_t first = i % strips * strip;
       pack_columns<T>(call, space, i / strips, first, smaller(first + strip, space.columns));
     }
@@ -152,9 +152,10 @@ void multiply(const Workspace& space, const Real* packed, Real* rows, int count,
 template void multiply(const Workspace&, const float*, float*, int, Columns, bool);
 template void multiply(const Workspace&, const double*, double*, int, Columns, bool);
 
-void run(const Call& call, Crew& crew) {
-  if (call.cell.dense) with_type(call.dtype, [&](auto type) { pack<decltype(type)>(call, crew); });
-  with_cell(call.cell, [&](auto cell) { run_cell<decltype(cell)>(call, crew); });
+void run(const Call& call, Workers& workers) {
+  if (call.cell.dense)
+    with_type(call.dtype, [&](auto type) { pack<decltype(type)>(call, workers); });
+  with_cell(call.cell, [&](auto cell) { run_cell<decltype(cell)>(call, workers); });
 }
 
 }  // namespace haste::cpu::HASTE_ISA

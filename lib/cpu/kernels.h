@@ -20,6 +20,6 @@ void multiply(const Workspace& space, const Real* packed, Real* rows, int count,
               bool backwards);
 
 template <class Cell>
-void run_cell(const Call& call, Crew& crew);
+void run_cell(const Call& call, Workers& workers);
 
 }  // namespace haste::cpu::HASTE_ISA

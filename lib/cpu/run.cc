@@ -11,20 +11,20 @@ namespace haste::cpu {
 
 // One build of kernels.cc each.
 namespace portable {
-void run(const Call&, Crew&);
+void run(const Call&, Workers&);
 }
 namespace avx2 {
-void run(const Call&, Crew&);
+void run(const Call&, Workers&);
 }
 namespace avx512 {
-void run(const Call&, Crew&);
+void run(const Call&, Workers&);
 }
 
 namespace {
 
 struct Build {
   const char* name;
-  void (*run)(const Call&, Crew&);
+  void (*run)(const Call&, Workers&);
 };
 
 std::vector<Build> usable_builds() {
@@ -96,8 +96,8 @@ void run(const Call& call, const Pool& pool, std::string_view instruction_set) {
   if (call.sequences() == 0) return;
   expect_workspace(call, workspace_bytes(call));
   ask_for_huge_pages(call);
-  Crew crew(pool, useful_threads(call));
-  build.run(call, crew);
+  Workers workers(pool, useful_threads(call));
+  build.run(call, workers);
 }
 
 }  // namespace haste::cpu

@@ -134,17 +134,17 @@ class Sequence {
   Real *received_, *sent_, *carries_;
 };
 
-// Takes `count` sequences of one group through all steps. A crew shares out each step.
+// Takes `count` sequences of one group through all steps. Workers share out each step.
 template <class Pass, class Real = typename Pass::Real>
 void walk_block(const Call& call, const Workspace& space, Real* rows, int64_t first, int count,
-                Crew* crew) {
+                Workers* workers) {
   const int group = first / call.batch;
   const Real* packed = space.packed_at<Real>(call, group);
   const auto sequence = [&](int i) {
     return Sequence<Pass>(call, space, rows + i * space.row, group, first + i);
   };
   const auto share = [&](bool worth_it, const auto& job) {
-    if (crew && worth_it) return crew->run([&](int part) { job(part, crew->size()); });
+    if (workers && worth_it) return workers->run([&](int part) { job(part, workers->size()); });
     job(0, 1);
   };
   const auto exchange = [&](int index) {
@@ -166,35 +166,37 @@ void walk_block(const Call& call, const Workspace& space, Real* rows, int64_t fi
 
 // Walks part `part` of `parts` of the sequences, in even blocks.
 template <class Pass>
-void walk_part(const Call& call, int part, int parts, Crew* crew) {
+void walk_part(const Call& call, int part, int parts, Workers* workers) {
   const Workspace space(call);
   auto* rows = space.row_at<typename Pass::Real>(call, space.rows * part / parts);
   const int64_t end = call.sequences() * (part + 1) / parts;
   for (int64_t first = call.sequences() * part / parts; first < end;) {
     const int64_t left = smaller(end, round_up(first + 1, call.batch)) - first;
     const int count = ceil_div(left, ceil_div(left, kBlockRows));
-    walk_block<Pass>(call, space, rows, first, count, crew);
+    walk_block<Pass>(call, space, rows, first, count, workers);
     first += count;
   }
 }
 
 template <class Pass>
-void walk(const Call& call, Crew& crew) {
+void walk(const Call& call, Workers& workers) {
   // With only a few sequences each, threads would spend their time reading the whole of R.
   constexpr int kFewRows = 4;
-  if (call.sequences() < kFewRows * crew.size() && product_parts(call) >= crew.size()) {
-    walk_part<Pass>(call, 0, 1, &crew);
+  if (call.sequences() < kFewRows * workers.size() && product_parts(call) >= workers.size()) {
+    walk_part<Pass>(call, 0, 1, &workers);
   } else {
-    crew.run([&](int part) { walk_part<Pass>(call, part, crew.size(), nullptr); }, /*last=*/true);
+    workers.run([&](int part) { walk_part<Pass>(call, part, workers.size(), nullptr); },
+                /*last=*/true);
   }
 }
 
 template <class Cell>
-void run_cell(const Call& call, Crew& crew) {
+void run_cell(const Call& call, Workers& workers) {
   with_type(call.dtype, [&](auto type) {
     using T = decltype(type);
     using X = Simd<RealOf<T>>;
-    call.backward ? walk<Backward<Cell, T, X>>(call, crew) : walk<Forward<Cell, T, X>>(call, crew);
+    call.backward ? walk<Backward<Cell, T, X>>(call, workers)
+                  : walk<Forward<Cell, T, X>>(call, workers);
   });
 }
 

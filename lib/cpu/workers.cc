@@ -22,7 +22,7 @@ void spin_until(Condition condition) {
 
 }  // namespace
 
-struct Crew::Board {
+struct Workers::Board {
   struct alignas(64) Counter : std::atomic<int64_t> {
     Counter() : std::atomic<int64_t>(0) {}
   };
@@ -55,18 +55,18 @@ struct Crew::Board {
   }
 };
 
-Crew::Crew(const Pool& pool, int wanted) : board_(std::make_shared<Board>()) {
+Workers::Workers(const Pool& pool, int wanted) : board_(std::make_shared<Board>()) {
   board_->size = std::clamp(std::min(pool.threads, wanted), 1, kMaxThreads);
   for (int part = 1; part < board_->size; ++part) {
     pool.schedule([board = board_, part] { board->help(part); });
   }
 }
 
-Crew::~Crew() { board_->closed = true; }
+Workers::~Workers() { board_->closed = true; }
 
-int Crew::size() const { return board_->size; }
+int Workers::size() const { return board_->size; }
 
-void Crew::dispatch(void (*function)(const void*, int), const void* job, bool last) {
+void Workers::dispatch(void (*function)(const void*, int), const void* job, bool last) {
   Board& board = *board_;
   board.function = function, board.job = job;
   const int64_t number = ++board.posted;

@@ -15,12 +15,12 @@ struct Pool {
 
 // The calling thread takes any part that no helper has started, so it never waits for the pool to
 // find a free thread, and a busy pool cannot deadlock it.
-class Crew {
+class Workers {
  public:
-  Crew(const Pool& pool, int wanted);
-  ~Crew();
-  Crew(const Crew&) = delete;
-  Crew& operator=(const Crew&) = delete;
+  Workers(const Pool& pool, int wanted);
+  ~Workers();
+  Workers(const Workers&) = delete;
+  Workers& operator=(const Workers&) = delete;
 
   int size() const;
 

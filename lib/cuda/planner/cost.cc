@@ -77,7 +77,7 @@ double resident_cycles(const Problem& problem, const Plan& plan, int concurrent)
   const double bytes = problem.backward ? at.scattered_bytes : plan.team * at.plane_bytes;
   const double per_byte =
       grid ? 0.043 + by(0.000091, 0.00023) * concurrent * plan.team : cluster * by(0.098, 0.07);
-  const double rereads = grid * (std::ceil(bytes / 16 / kMailBatch / at.tile_threads) - 1);
+  const double rereads = grid * (std::ceil(bytes / 16 / kPollBatch / at.tile_threads) - 1);
   const double transfer = bytes * per_byte + by(700, 790) * rereads,
                latency = cluster * by(170, 130) + grid * by(1200, 1500);
   const double norms = cell.norms * (740 + cluster * by(450, 270) + grid * by(1200, 890) +
@@ -102,7 +102,7 @@ double streamed_cycles(const Problem& problem, const Plan& plan, int concurrent)
   // A product waits for tensor cores or for fetches. Teams of one group fetch the same part of R,
   // and L2 keeps only some of it.
   const double copies = double(std::min(concurrent, problem.groups)) * at.multiplying;
-  const double operand = blocks * chunks * plan.rows / plan.twins;
+  const double operand = blocks * chunks * plan.rows / plan.multicast;
   const double fetches = 0.012 * operand + 1.5 * blocks * streamed +
                          copies * (0.39 * streamed + 0.63 * std::max(streamed - at.kept, 0.0));
   const double products = plan.family == Family::kPlain
@@ -124,7 +124,7 @@ double streamed_cycles(const Problem& problem, const Plan& plan, int concurrent)
 
   const double clashes = (plan.tiles - 1) * (0.15 * pointwise + 0.13 * traffic);
   const double chain = multiply + pointwise + 1.2 * traffic + clashes + 2700 +
-                       230 * problem.backward * (plan.twins - 1);
+                       230 * problem.backward * (plan.multicast - 1);
   return 12000 + chunks * (1200 + 3000 * scaled) +
          slowest({chain, plan.tiles * (multiply + 0.95 * traffic + 0.93 * pointwise)}) *
              problem.steps;

@@ -53,8 +53,8 @@ void lay_out_resident(const Problem& problem, const Limits& limits, Plan& plan) 
   const int all_units = at.units * plan.team, own_gates = at.units * problem.cell.gates;
   at.outputs = round_up(backward ? all_units : own_gates, kChunk);
   at.depth = ceil_div(ceil_div(backward ? own_gates : all_units, kChunk), plan.splits);
-  at.jobs = compiled_jobs(ceil_div(at.outputs / kChunk * plan.splits, kMultipliers));
-  const bool lone_job = at.outputs / kChunk * plan.splits < 2 * kMultipliers;  // of some warp
+  at.jobs = compiled_jobs(ceil_div(at.outputs / kChunk * plan.splits, kMmaWarps));
+  const bool lone_job = at.outputs / kChunk * plan.splits < 2 * kMmaWarps;  // of some warp
   if (lone_job) at.depth = round_up(at.depth, 2);
   at.tile_threads = round_up(plan.rows * at.units / plan.lanes, kWarp);
   if (at.jobs > most_jobs(backward, plan.lanes) || at.depth > limits.shared_bytes / kChunkBytes ||
@@ -76,16 +76,16 @@ void lay_out_resident(const Problem& problem, const Limits& limits, Plan& plan) 
   at.sources = plan.splits * (backward ? plan.team : 1);
   at.folded_sources = at.sources;
   if (grid) {
-    // Threads without units join in, until one batch each collects the mail.
+    // Threads without units join in, until one batch each collects the channel.
     const int vectors = (backward ? at.sources * at.source_bytes : plan.team * at.plane_bytes) / 16;
-    const int wanted = round_up(ceil_div(vectors, kMailBatch), kWarp),
+    const int wanted = round_up(ceil_div(vectors, kPollBatch), kWarp),
               source_vectors = at.source_bytes / 16;
     at.tile_threads =
         std::max(at.tile_threads, std::min(wanted, kRoleThreads / plan.tiles / kWarp * kWarp));
     if (backward) {
       at.tile_threads = std::max(at.tile_threads, round_up(source_vectors, kWarp));
       at.folded_sources =
-          std::min(at.tile_threads / source_vectors, ceil_div(at.sources, kMailBatch));
+          std::min(at.tile_threads / source_vectors, ceil_div(at.sources, kPollBatch));
     }
   }
   at.product_bytes =
@@ -110,20 +110,20 @@ void lay_out_resident(const Problem& problem, const Limits& limits, Plan& plan) 
   at.shelves = at.ring + ring_bytes(problem, plan, kResidentAhead, plan.pointwise_threads());
   const int shelved = limits.shelves && !problem.cell.norms ? problem.cell.vectors : 0;
   at.weights = at.shelves + shelved * plan.pointwise_threads() * plan.lanes * sizeof(float);
-  at.shared_bytes = at.weights + (at.chunks() - at.held) * kMultipliers * kChunkBytes;
+  at.shared_bytes = at.weights + (at.chunks() - at.held) * kMmaWarps * kChunkBytes;
 
   if (!grid) return;
-  at.mail_bytes = round_up(size_t(plan.team) * (backward ? at.scattered_bytes : at.plane_bytes) +
-                               problem.cell.norms * at.share_bytes,
-                           kAlignment);
-  at.workspace_bytes = at.zeroed_bytes = size_t(plan.teams) * plan.tiles * 2 * at.mail_bytes;
+  at.channel_bytes = round_up(size_t(plan.team) * (backward ? at.scattered_bytes : at.plane_bytes) +
+                                  problem.cell.norms * at.share_bytes,
+                              kAlignment);
+  at.workspace_bytes = at.zeroed_bytes = size_t(plan.teams) * plan.tiles * 2 * at.channel_bytes;
 }
 
 // With norms, a block goes along its rows. Otherwise each warp stays in one column, unless there
 // are more columns than warps.
 void lay_out_spans(const Problem& problem, Plan& plan) {
   Layout& at = plan.layout;
-  const int norms = problem.cell.norms, warps = plan.team * kMultipliers;
+  const int norms = problem.cell.norms, warps = plan.team * kMmaWarps;
   const int rows = ceil_div(std::clamp(problem.batch, 1, plan.rows), span_rows(norms));
   at.columns = ceil_div(at.units, span_row_threads(norms) * plan.lanes);
   if (norms) {
@@ -185,9 +185,9 @@ void lay_out_streamed(const Problem& problem, const Limits& limits, Plan& plan) 
   at.outputs = problem.received_planes() * at.units;
   at.depth = ceil_div(ceil_div(problem.sent_planes() * at.units, kChunk), plan.splits);
   if (!plain) at.depth = round_up(at.depth, kStageChunks);
-  const int panels = ceil_div(at.outputs, kPanel * plan.twins);
-  at.jobs = ceil_div(panels, plan.team / plan.twins / plan.splits);
-  at.multiplying = ceil_div(panels, at.jobs) * plan.splits * plan.twins;
+  const int panels = ceil_div(at.outputs, kPanel * plan.multicast);
+  at.jobs = ceil_div(panels, plan.team / plan.multicast / plan.splits);
+  at.multiplying = ceil_div(panels, at.jobs) * plan.splits * plan.multicast;
   at.slab_bytes = plan.rows * kSlab * (plain ? size_of(real_of(problem.dtype)) : 2);
   at.plane_bytes = at.units / kSlab * at.slab_bytes;
 
@@ -196,8 +196,8 @@ void lay_out_streamed(const Problem& problem, const Limits& limits, Plan& plan) 
   const int copies = std::min(ceil_div(plan.teams - 1, per_group) + 1, groups);
   const int scale_bytes =
       !plain && problem.dtype == DType::kFloat32 ? plan.rows * kStageScaleBytes : 0;
-  at.mailboxes = kAlignment;  // after the norms' shares
-  at.inverses = at.mailboxes + kMostPlaces * kPlaceMailboxBytes;
+  at.mbarriers = kAlignment;  // after the norms' shares
+  at.inverses = at.mbarriers + kMostPlaces * kSlotMbarrierBytes;
   at.shared_bytes = at.inverses + 2 * kStreamedRows * sizeof(float);
   lay_out_spans(problem, plan);
   lay_out_scratch(problem, limits, plan);
@@ -206,14 +206,14 @@ void lay_out_streamed(const Problem& problem, const Limits& limits, Plan& plan) 
   const size_t chunks = size_t(plan.splits) * at.depth;
   at.scales = chunks * (kChunk / kSlab) * at.slab_bytes;
   at.partials = round_up(at.scales + chunks / kStageChunks * scale_bytes, kAlignment);
-  at.mail_bytes =
+  at.channel_bytes =
       at.partials + size_t(plan.splits) * at.outputs * plan.rows * size_of(problem.dtype);
 
   // The workspace holds all counters, operands and partial sums, which start as zeros, then each
   // tile's scratch, then the packed R that is streamed.
   const size_t tiles = size_t(plan.teams) * plan.tiles;
   at.tiles_at = tiles * 2 * kCounterBytes;
-  at.zeroed_bytes = at.tiles_at + tiles * at.mail_bytes;
+  at.zeroed_bytes = at.tiles_at + tiles * at.channel_bytes;
   at.packed_at = at.zeroed_bytes + tiles * at.scratch_bytes;
   at.workspace_bytes = at.packed_at + copies * at.multiplying * at.packed_bytes;
 }
@@ -235,7 +235,7 @@ void lay_out(const Problem& problem, const Limits& limits, Plan& plan) {
 
 // The planner keeps within this, and a streamed plan of one team and one small tile always does.
 size_t workspace_bytes(const Problem& problem) {
-  constexpr size_t kMostRows = 512, kMostGroups = 8, kMostMail = 64 << 20;
+  constexpr size_t kMostRows = 512, kMostGroups = 8, kMostChannelBytes = 64 << 20;
   if (!problem.cell.dense) return kAlignment;
   const size_t groups = std::max(problem.groups, 1), gates = problem.cell.gates;
   const size_t units = round_up(problem.width, kStageChunks * kChunk),
@@ -245,10 +245,11 @@ size_t workspace_bytes(const Problem& problem) {
   const size_t row =
       units * (splits * gates * element + (problem.sent_planes() + 1 + scratch_planes(problem)) *
                                               size_of(real_of(problem.dtype)));
-  const size_t mail = problem.backward * std::min(rows * units * units * element / 8, kMostMail);
+  const size_t channel =
+      problem.backward * std::min(rows * units * units * element / 8, kMostChannelBytes);
   const size_t packed =
       round_up(problem.received_planes() * units, kPanel) * problem.sent_planes() * units * 2;
-  return rows * (row + 2 * kCounterBytes) + mail +
+  return rows * (row + 2 * kCounterBytes) + channel +
          std::min(groups, kMostGroups) * (packed + packed / 8);
 }
 

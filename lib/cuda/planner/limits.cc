@@ -24,7 +24,7 @@ constexpr Setting kSettings[] = {{"multiprocessors", &Limits::multiprocessors, t
                                  {"rows", &Limits::rows, false},
                                  {"lanes", &Limits::lanes, false},
                                  {"splits", &Limits::splits, false},
-                                 {"twins", &Limits::twins, false}};
+                                 {"multicast", &Limits::multicast, false}};
 
 bool apply(Limits& limits, std::string_view name, std::string_view text) {
   if (name == "family") {

@@ -31,7 +31,7 @@ struct Limits {
   int clusters[kMaxCluster + 1];  // how many of each size run at once
 
   // Tests and tuning can fix these fields of the plan. -1 leaves the choice to the planner.
-  int family = -1, team = -1, tiles = -1, rows = -1, lanes = -1, splits = -1, twins = -1;
+  int family = -1, team = -1, tiles = -1, rows = -1, lanes = -1, splits = -1, multicast = -1;
 };
 
 // An H100 SXM, for planning without a GPU.

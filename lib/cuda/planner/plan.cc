@@ -47,7 +47,7 @@ class Search {
   void elementwise() {
     Plan plan{};
     plan.family = Family::kElementwise, plan.lanes = kNarrowLanes;
-    plan.team = plan.tiles = plan.rows = plan.splits = plan.twins = 1;
+    plan.team = plan.tiles = plan.rows = plan.splits = plan.multicast = 1;
     plan.tasks = ceil_div(problem_.sequences() * problem_.width / plan.lanes, kElementwiseThreads);
     plan.teams = std::min<int64_t>(plan.tasks, INT_MAX);
     lay_out(problem_, limits_, plan);
@@ -78,7 +78,7 @@ class Search {
 
   void resident(Family family, int team, int fit) {
     for (int lanes = kNarrowLanes; lanes <= (problem_.cell.norms ? kNarrowLanes : 4); lanes *= 2) {
-      for (int splits = 1; splits <= kMultipliers; splits *= 2) {
+      for (int splits = 1; splits <= kMmaWarps; splits *= 2) {
         for (int tiles = 1; tiles <= kResidentTiles; ++tiles) {
           for (int rows = 1; rows <= kResidentRows; ++rows) {
             consider(family, team, tiles, rows, lanes, splits, fit);
@@ -88,27 +88,27 @@ class Search {
     }
   }
 
-  void streamed(Family family, int most_rows, int twins) {
+  void streamed(Family family, int most_rows, int multicast) {
     constexpr int kMostSplits = 64;
     const int lanes =
         streamed_lanes(size_of(problem_.dtype), problem_.backward, problem_.cell.norms);
     const int units = round_up(problem_.width, kSlab);
-    const int panels = ceil_div(problem_.received_planes() * units, kPanel * twins);
+    const int panels = ceil_div(problem_.received_planes() * units, kPanel * multicast);
     const int pieces = ceil_div(problem_.sent_planes() * units,
                                 family == Family::kPlain ? kChunk : kStageChunks * kChunk);
     // Twins count as one block here.
-    const int room =
-        std::min(limits_.multiprocessors / twins, twins > 1 ? limits_.clusters[twins] : INT_MAX);
+    const int room = std::min(limits_.multiprocessors / multicast,
+                              multicast > 1 ? limits_.clusters[multicast] : INT_MAX);
     for (int splits = 1; splits <= std::min({pieces, kMostSplits, room}); ++splits) {
       if (ceil_div(pieces, ceil_div(pieces, splits)) != splits) continue;
       const int team = splits * ceil_div(panels, ceil_div(panels, room / splits));
       for (int tiles = 1; tiles <= kStreamedTiles; ++tiles) {
         for (int rows = row_grain(family); rows <= most_rows; rows += row_grain(family)) {
-          consider(family, team * twins, tiles, rows, lanes, splits, room / team, twins);
+          consider(family, team * multicast, tiles, rows, lanes, splits, room / team, multicast);
           // Multiprocessors that are left over can share the pointwise work.
           const int teams = std::min<int64_t>(room / team, tasks(tiles * rows));
           if (const int wider = room / teams; wider > team)
-            consider(family, wider * twins, tiles, rows, lanes, splits, teams, twins);
+            consider(family, wider * multicast, tiles, rows, lanes, splits, teams, multicast);
         }
       }
     }
@@ -120,15 +120,15 @@ class Search {
 
   // `fit` teams can be on the GPU at once.
   void consider(Family family, int team, int tiles, int rows, int lanes, int splits, int fit,
-                int twins = 1) {
+                int multicast = 1) {
     const auto allows = [](int fixed, int value) { return fixed < 0 || fixed == value; };
     if (fit < 1 || !allows(limits_.family, int(family)) || !allows(limits_.team, team) ||
         !allows(limits_.tiles, tiles) || !allows(limits_.rows, rows) ||
         !allows(limits_.lanes, lanes) || !allows(limits_.splits, splits) ||
-        !allows(limits_.twins, twins)) {
+        !allows(limits_.multicast, multicast)) {
       return;
     }
-    Plan plan{family, team, tiles, rows, lanes, splits, twins, 0, 0, 0, {}};
+    Plan plan{family, team, tiles, rows, lanes, splits, multicast, 0, 0, 0, {}};
     const int batch = std::max(problem_.batch, 1), grain = row_grain(family);
     const int per_group = ceil_div(batch, tiles * rows);
     const bool oversized = per_group * int64_t{tiles} * (rows - grain) >= batch ||

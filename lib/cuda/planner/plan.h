@@ -15,12 +15,12 @@
 namespace haste::cuda {
 
 constexpr int kWarp = 32;
-constexpr int kMultipliers = 8;  // warps
-constexpr int kRoleThreads = kMultipliers * kWarp, kBlockThreads = 2 * kRoleThreads;
+constexpr int kMmaWarps = 8;  // warps
+constexpr int kRoleThreads = kMmaWarps * kWarp, kBlockThreads = 2 * kRoleThreads;
 // A streamed block has four more warps: two fetch, and two mind the counters.
-constexpr int kFetcherThreads = 2 * kWarp, kStreamedThreads = kBlockThreads + 4 * kWarp;
+constexpr int kProducerThreads = 2 * kWarp, kStreamedThreads = kBlockThreads + 4 * kWarp;
 constexpr int kPairRegisters = 65536 / kRoleThreads;  // of one thread of each role
-constexpr int kTileHeader = 96;  // bytes before the operand: mailboxes, scales and barriers
+constexpr int kTileHeader = 96;  // bytes before the operand: mbarriers, scales and barriers
 constexpr int kElementwiseThreads = 64;
 
 constexpr int kSlab = 16;   // units that travel together: the depth of one tensor core product
@@ -30,7 +30,7 @@ constexpr int kChunkBytes = kChunk * kChunk * 2;
 constexpr int kResidentRows = 8, kResidentTiles = 4;
 constexpr int kStreamedRows = 128, kStreamedTiles = 6;
 constexpr int kPlainRowBytes = 64;  // a tile of the plain family has this many bytes per unit
-constexpr int kPanel = kMultipliers * kSlab;  // outputs of one job of a streamed block
+constexpr int kPanel = kMmaWarps * kSlab;  // outputs of one job of a streamed block
 
 // Streamed pointwise threads take a span at a time: a warp's piece of a few rows or, if the cell
 // has norms, a block's piece of one.
@@ -56,15 +56,15 @@ constexpr int direct_input_bytes(int planes, int pieces, int element_bytes) {
 }
 // Two copies of the operand, and as much again that is never read.
 constexpr int direct_operand_bytes(int rows, int row_bytes) { return 2 * 2 * rows * row_bytes; }
-constexpr int kDirectTableBytes = 4 * kMultipliers * sizeof(float);  // see direct_scales.cuh
+constexpr int kDirectTableBytes = 4 * kMmaWarps * sizeof(float);  // see direct_scales.cuh
 
 // A streamed product goes by stages of a few chunks, whose operands take turns in a few places.
 constexpr int kStageChunks = 2, kStageSlabs = kStageChunks * kChunk / kSlab, kBandRows = 8;
 constexpr int kStageBytes = kPanel * kStageChunks * kChunk * 2;  // of a block's R
 constexpr int kStageScaleBytes = kStageSlabs * 2;                // of a row of float32 operand
-constexpr int kMostPlaces = 8, kPlaceMailboxBytes = 16;
+constexpr int kMostPlaces = 8, kSlotMbarrierBytes = 16;
 
-constexpr int kMailBatch = 8;       // vectors that a thread waits for at once
+constexpr int kPollBatch = 8;       // vectors that a thread waits for at once
 constexpr int kCounterBytes = 128;  // counters in global memory each have a cache line
 
 // Where things are, in bytes. layout.cc has the details.
@@ -95,10 +95,10 @@ struct Layout {
   bool pools;  // a thread adds up the vectors' gradients of all its spans, and keeps them itself
 
   // In the block's shared memory.
-  int mailboxes, inverses, stage_scales, scratch, ring, shelves, weights, shared_bytes;
+  int mbarriers, inverses, stage_scales, scratch, ring, shelves, weights, shared_bytes;
 
   // In each tile's part of the workspace.
-  size_t mail_bytes, scales, partials, scratch_bytes;
+  size_t channel_bytes, scales, partials, scratch_bytes;
   // In the workspace.
   size_t zeroed_bytes, tiles_at, packed_at, packed_bytes, workspace_bytes;
 
@@ -111,7 +111,7 @@ struct Plan {
   int tiles, rows;      // tiles per team, and sequences per tile
   int lanes;            // neighbouring units per pointwise thread
   int splits;           // parts of each sum that different warps or blocks take
-  int twins;            // streamed: 2 if pairs of blocks share their fetches of the operand, or 1
+  int multicast;        // streamed: 2 if pairs of blocks share their fetches of the operand, or 1
   int64_t tasks;        // teams that the whole problem needs
   int teams;            // of those, how many one launch takes
   double microseconds;  // estimated
@@ -132,7 +132,7 @@ void for_each_field(const Plan& plan, F&& f) {
   f("rows", plan.rows);
   f("lanes", plan.lanes);
   f("splits", plan.splits);
-  f("twins", plan.twins);
+  f("multicast", plan.multicast);
   f("tasks", plan.tasks);
   f("teams", plan.teams);
   f("shared_bytes", plan.layout.shared_bytes);

@@ -21,7 +21,7 @@ void run(const Call& call, const Plan& plan, cudaStream_t stream) {
   expect_workspace(call, plan.layout.workspace_bytes);
   const void* kernel = nullptr;
   with_cell(call.cell, [&](auto cell) { kernel = find_kernel<decltype(cell)>(call, plan); });
-  const unsigned cluster = plan.family == Family::kCluster ? plan.team : plan.twins;
+  const unsigned cluster = plan.family == Family::kCluster ? plan.team : plan.multicast;
   constexpr int kPortableBytes = 48 << 10, kPortableCluster = 8;
   if (plan.layout.shared_bytes > kPortableBytes || cluster > kPortableCluster)
     allow_large_launches(kernel, current_limits());

@@ -11,13 +11,13 @@
 
 namespace haste::cuda {
 
-class Mail {
+class L2Channel {
  public:
   // The memory starts as zeros. Every vector that is read must be written in every round.
-  HASTE_DEVICE Mail(char* memory, int round) : memory_(memory), stamp_(~round & 1) {}
+  HASTE_DEVICE L2Channel(char* memory, int round) : memory_(memory), stamp_(~round & 1) {}
 
-  HASTE_DEVICE Mail from(uint32_t index, uint32_t bytes = 1) const {
-    return Mail(displace(memory_, index, bytes), ~stamp_);
+  HASTE_DEVICE L2Channel from(uint32_t index, uint32_t bytes = 1) const {
+    return L2Channel(displace(memory_, index, bytes), ~stamp_);
   }
 
   template <class Vector>
@@ -52,14 +52,14 @@ class Mail {
   // Those that do not exist are zeros.
   template <class Stride, class Take>
   HASTE_DEVICE void collect(int first, Stride stride, int end, Take take) const {
-    uint4 vectors[kMailBatch] = {};
+    uint4 vectors[kPollBatch] = {};
     uint32_t missing = 0;
     HASTE_UNROLL
-    for (int i = kMailBatch - 1; i >= 0; --i)
+    for (int i = kPollBatch - 1; i >= 0; --i)
       missing = __funnelshift_l(first + i * stride - end, missing, 1);
     await(vectors, first, stride, missing);
     HASTE_UNROLL
-    for (int i = 0; i < kMailBatch; ++i)
+    for (int i = 0; i < kPollBatch; ++i)
       take(first + i * stride, vectors[i], i * stride < end - first);
   }
 

@@ -15,7 +15,7 @@ HASTE_DEVICE const uint8_t* control_word(const uint8_t* control) {
 }
 
 template <class Pass, int kAhead>
-class InputRing {
+class Prefetcher {
   using T = typename Pass::T;
   using X = typename Pass::X;
   using Constants = typename Pass::Constants;
@@ -25,7 +25,7 @@ class InputRing {
 
  public:
   // `offset` is in the block's shared memory. What is never fetched reads as zeros.
-  HASTE_DEVICE InputRing(int offset, int warp) {
+  HASTE_DEVICE Prefetcher(int offset, int warp) {
     const uint32_t slots = shared_address(shared_memory()) + offset + warp * kAhead * kSlotBytes;
     for (int i = lane_index() * 4; i < kAhead * kSlotBytes; i += kWarp * 4)
       *shared<int>(slots + i) = 0;

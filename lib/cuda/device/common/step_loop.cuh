@@ -29,22 +29,22 @@ HASTE_DEVICE typename Pass::Constants thread_constants(const Call& call, const P
   return fixed;
 }
 
-// A link that doubts() its last send() must settle() it before anything is received. That happens
-// outside the loop over the steps.
-struct LinkDefaults {
+// A exchange that needs_rescale() its last send() must rescale_and_resend() it before anything is
+// received. That happens outside the loop over the steps.
+struct ExchangeDefaults {
   static constexpr bool kRefillsLate = false;
   HASTE_DEVICE void deliver() {}
-  HASTE_DEVICE bool doubts() const { return false; }
-  HASTE_DEVICE void settle() {}
+  HASTE_DEVICE bool needs_rescale() const { return false; }
+  HASTE_DEVICE void rescale_and_resend() {}
 };
 
-// A thread that is not `live` has no units. It keeps the link's company, with a ring full of zeros.
-// A link exchanges steps + 1 times: send() starts it, deliver() may wait, and receive() ends it.
-// A ring read()s a step's inputs. After the step's send() it refill()s their place, and turn()s.
-// Every branch in the loop costs as much as ten instructions, so it has as few as it can.
-template <bool kLean, class Pass, class Ring, class Link, bool kShelved = false>
-HASTE_DEVICE void walk(const Call& call, const Place& place, bool live, Ring ring, Link& link,
-                       Shelf<Pass, kShelved> shelf = {}) {
+// A thread that is not `live` has no units. It keeps the exchange's company, with a ring full of
+// zeros. A exchange exchanges steps + 1 times: send() starts it, deliver() may wait, and receive()
+// ends it. A ring read()s a step's inputs. After the step's send() it refill()s their place, and
+// turn()s. Every branch in the loop costs as much as ten instructions, so it has as few as it can.
+template <bool kLean, class Pass, class Ring, class Exchange, bool kShelved = false>
+HASTE_DEVICE void run_steps(const Call& call, const Place& place, bool live, Ring ring,
+                            Exchange& exchange, Shelf<Pass, kShelved> shelf = {}) {
   using X = typename Pass::X;
   auto fixed = thread_constants<Pass, kLean>(call, place, live);
   const Route route(call, place);
@@ -53,38 +53,39 @@ HASTE_DEVICE void walk(const Call& call, const Place& place, bool live, Ring rin
   auto carry = live ? Pass::begin(call, place) : typename Pass::Carry{};
   X opening[Pass::kSent], received[Pass::kReceived] = {};
   Pass::opening(carry, opening);
-  link.send(opening);
-  link.deliver();
+  exchange.send(opening);
+  exchange.deliver();
 
   Position at = route.first;
   int left = pinned(call.steps);
   do {
-    if (link.doubts()) link.settle();
+    if (exchange.needs_rescale()) exchange.rescale_and_resend();
 #pragma unroll 1
-    for (; (left > 0) & !link.doubts(); --left, at += route.stride) {
+    for (; (left > 0) & !exchange.needs_rescale(); --left, at += route.stride) {
       const StepInputs<Pass> in = ring.read(fixed, place);
-      link.receive(received);
+      exchange.receive(received);
       shelf.open_step(fixed, carry);
 
       Statistics<typename Pass::Real> known[kMaxNorms] = {};
       const Step<Pass> step{at, fixed, in, received, known};
       if constexpr (Pass::Cell::kNorms > 0) {
         static_for<Pass::Cell::kNorms>([&](auto stage) {
-          known[stage] = link.statistics(stage, step.template share<decltype(stage)::value>(carry));
+          known[stage] =
+              exchange.statistics(stage, step.template share<decltype(stage)::value>(carry));
         });
       }
       const auto out = step.take(carry);
-      link.send(out.sent);
+      exchange.send(out.sent);
       shelf.close_step(call, place, left, fixed, carry);
 
-      if (live && !Link::kRefillsLate) ring.refill(fixed, at, route.stride, left);
+      if (live && !Exchange::kRefillsLate) ring.refill(fixed, at, route.stride, left);
       if (live) Pass::store(step, carry, out);
-      link.deliver();
-      if (live && Link::kRefillsLate) ring.refill(fixed, at, route.stride, left);
+      exchange.deliver();
+      if (live && Exchange::kRefillsLate) ring.refill(fixed, at, route.stride, left);
       ring.turn();
     }
-  } while (link.doubts());
-  link.receive(received);
+  } while (exchange.needs_rescale());
+  exchange.receive(received);
   await_copies<0>();
   shelf.end(carry);
   if (live) Pass::end(call, place, carry, received);

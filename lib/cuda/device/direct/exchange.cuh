@@ -16,7 +16,7 @@
 namespace haste::cuda {
 
 template <class Pass, int kDepth>
-class DirectLink : public LinkDefaults {
+class DirectExchange : public ExchangeDefaults {
   using T = typename Pass::T;
   using Half = HalfOf<T>;
   using X = typename Pass::X;
@@ -30,7 +30,7 @@ class DirectLink : public LinkDefaults {
   Place place;
 
   // A barrier must follow before the first send().
-  HASTE_DEVICE explicit DirectLink(const Team& team) {
+  HASTE_DEVICE explicit DirectExchange(const Team& team) {
     const int g = lane_index() / 4, q = lane_index() % 4;
     const int row = q * kRows / 4, pair = warp_index() * kSlab + 2 * g;
     const int unit = pair + q % 2 * (X::kLanes == 1);
@@ -53,17 +53,17 @@ class DirectLink : public LinkDefaults {
     for (int j = 0; j < Pass::kSent; ++j) sent_[j] = sent[j];
     write_operand();
     if constexpr (kScaled<T>) {
-      doubted_ = scale_.sync_and_doubt(sent_);
+      needs_rescale_ = scale_.sync_and_check(sent_);
     } else {
       __syncthreads();
     }
     multiply();
   }
 
-  HASTE_DEVICE bool doubts() const { return doubted_; }
+  HASTE_DEVICE bool needs_rescale() const { return needs_rescale_; }
 
-  HASTE_DEVICE void settle() {
-    doubted_ = false;
+  HASTE_DEVICE void rescale_and_resend() {
+    needs_rescale_ = false;
     scale_.adapt(sent_, shared_address(shared_memory()) + direct_operand_bytes(kRows, kRowBytes));
     write_operand();
     __syncthreads();
@@ -162,7 +162,7 @@ class DirectLink : public LinkDefaults {
   X sent_[Pass::kSent];
   DirectScale<X, Pass::kSent, 4 / kRows> scale_;
   uint32_t to_, from_, flip_ = 0;  // steps use two copies of the operand in turn
-  bool odd_, doubted_ = false;
+  bool odd_, needs_rescale_ = false;
 };
 
 }  // namespace haste::cuda

@@ -14,16 +14,16 @@ __global__ __launch_bounds__(kRoleThreads, 1) void direct_kernel(const __grid_co
                                                                  int64_t first_task) {
   if constexpr (kHasTensorKernels) {
     const Team team(call, plan, first_task);
-    DirectLink<Pass, kDepth> link(team);
-    const DirectRing<Pass, kDepth> ring(team, link.place);
+    DirectExchange<Pass, kDepth> exchange(team);
+    const DirectPrefetcher<Pass, kDepth> ring(team, exchange.place);
     // Training and inference each get a loop. In one loop, the branch around the saved values would
     // keep their stores from overlapping the product.
     if (!is_lean(call)) {
-      walk<false, Pass>(call, link.place, true, ring, link);
+      run_steps<false, Pass>(call, exchange.place, true, ring, exchange);
     } else if (Pass::kBackward || call.saved) {
-      walk<true, Pass>(call, link.place, true, ring, link);
+      run_steps<true, Pass>(call, exchange.place, true, ring, exchange);
     } else {
-      walk<true, Pass>(call, link.place, true, ring, link);
+      run_steps<true, Pass>(call, exchange.place, true, ring, exchange);
     }
   }
 }

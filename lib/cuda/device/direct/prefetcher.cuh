@@ -9,7 +9,7 @@
 namespace haste::cuda {
 
 template <class Pass, int kDepth>
-class DirectRing {
+class DirectPrefetcher {
   using T = typename Pass::T;
   using X = typename Pass::X;
   using Constants = typename Pass::Constants;
@@ -22,7 +22,7 @@ class DirectRing {
 
  public:
   // `place` is this thread's.
-  HASTE_DEVICE DirectRing(const Team& team, const Place& place) {
+  HASTE_DEVICE DirectPrefetcher(const Team& team, const Place& place) {
     const Call& call = team.call;
     const uint32_t memory = shared_address(shared_memory()) + team.plan.layout.ring;
     const uint32_t own = memory + (place.sequence - team.place(0, 0, 0).sequence) * kRowBytes;

@@ -1,7 +1,7 @@
 // The scale of one row of a direct block's float32 operand, which each of the row's threads keeps.
 //
-// A step tries the last step's scale, and its barrier asks whether any warp doubts it. Only then,
-// which is rare, does the block find each row's largest value and multiply again.
+// A step tries the last step's scale, and its barrier asks whether any warp needs_rescale it. Only
+// then, which is rare, does the block find each row's largest value and multiply again.
 #pragma once
 
 #include <cfloat>
@@ -19,7 +19,7 @@ class DirectScale {
 
   // The step's barrier. A thread has no doubt if its values are not too large, and are either zero
   // or beside a value of their row and warp that is large enough.
-  HASTE_DEVICE bool sync_and_doubt(const X* values) const {
+  HASTE_DEVICE bool sync_and_check(const X* values) const {
     const float largest = largest_of(values);
     const uint32_t precise = __ballot_sync(~0u, largest >= kLeastScaled * inverse());
     const uint32_t row = largest * factor() >= kMostScaled ? 0 : row_lanes_;
@@ -34,7 +34,7 @@ class DirectScale {
     scale.include(Units<float, 1, true>(fmaxf(largest_of(values), 0)));
     scale.share_between_lanes<kRowLanes>();
     scale.share_between_lanes<kWarp, 4>();
-    uint32_t* const row = shared<uint32_t>(table) + lane_index() % 4 * kMultipliers;
+    uint32_t* const row = shared<uint32_t>(table) + lane_index() % 4 * kMmaWarps;
     if (lane_index() < 4) row[threadIdx.x / kWarp] = scale.largest;
     __syncthreads();
 #pragma unroll 1

@@ -6,7 +6,7 @@
 
 namespace haste::cuda {
 
-struct NoLink : LinkDefaults {
+struct NoExchange : ExchangeDefaults {
   HASTE_DEVICE void send(const void*) {}
   HASTE_DEVICE void receive(void*) {}
 };
@@ -18,11 +18,11 @@ __global__ __launch_bounds__(kElementwiseThreads) void elementwise_kernel(
   const int per_row = call.width / Pass::X::kLanes;
   const int sequence = min(item / per_row, call.sequences() - 1);
   const Place place{sequence / call.batch, sequence, int(item % per_row) * Pass::X::kLanes};
-  const InputRing<Pass, kElementwiseAhead> ring(0, threadIdx.x / kWarp);
+  const Prefetcher<Pass, kElementwiseAhead> ring(0, threadIdx.x / kWarp);
   const bool live = item / per_row == sequence;
-  NoLink link;
-  is_lean(call) ? walk<true, Pass>(call, place, live, ring, link)
-                : walk<false, Pass>(call, place, live, ring, link);
+  NoExchange exchange;
+  is_lean(call) ? run_steps<true, Pass>(call, place, live, ring, exchange)
+                : run_steps<false, Pass>(call, place, live, ring, exchange);
 }
 
 }  // namespace haste::cuda

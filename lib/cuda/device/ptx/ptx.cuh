@@ -281,7 +281,7 @@ HASTE_DEVICE void cluster_sync() {
 }
 
 // An mbarrier that counts bytes as they arrive in this block's shared memory.
-struct Mailbox {
+struct Mbarrier {
   uint32_t address;
 
   HASTE_DEVICE void initialize(int arrivals = 1) const {
@@ -297,7 +297,7 @@ struct Mailbox {
         : "memory");
   }
 
-  // Arrives at this mailbox's twin in block `rank` of the cluster.
+  // Arrives at this mbarrier's twin in block `rank` of the cluster.
   HASTE_DEVICE void arrive_at(int rank, int condition) const {
     HASTE_SM90(
         "{.reg .pred p; .reg .b32 box; setp.ne.b32 p, %2, 0; mapa.shared::cluster.u32 box, %0, %1;"
@@ -331,7 +331,7 @@ struct Mailbox {
   }
 
   // The same to the first two blocks of the cluster, each of which counts the bytes.
-  HASTE_DEVICE void fetch_for_pair(uint32_t to, const void* from, int bytes) const {
+  HASTE_DEVICE void bulk_copy_multicast(uint32_t to, const void* from, int bytes) const {
     HASTE_SM90(
         "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
         " [%0], [%1], %2, [%3], 3;" ::"r"(to),
@@ -354,7 +354,7 @@ struct Mailbox {
 #undef HASTE_AWAIT
   }
 
-  // Writes to address `to` of block `rank`, and counts the bytes on this mailbox's twin there.
+  // Writes to address `to` of block `rank`, and counts the bytes on this mbarrier's twin there.
   HASTE_DEVICE void send(int rank, uint32_t to, uint4 value, int condition = 1) const {
     HASTE_SM90(
         "{.reg .pred p; .reg .b32 slot, box; setp.ne.b32 p, %7, 0;"

@@ -9,7 +9,7 @@ namespace haste::cuda {
 // kFamily is the family, or else kBlockOrCluster.
 constexpr auto kBlockOrCluster = Family(-1);
 template <class Pass, Family kFamily, bool kShelved>
-class ResidentLink : public LinkDefaults {
+class ResidentExchange : public ExchangeDefaults {
   using T = typename Pass::T;
   using X = typename Pass::X;
   using Tile = ResidentTile<T, Pass::kBackward>;
@@ -17,13 +17,13 @@ class ResidentLink : public LinkDefaults {
   static constexpr int kSlabThreads = kSlab / X::kLanes;
 
  public:
-  // Loads return in order, so a grid's mail must not queue behind inputs from memory.
+  // Loads return in order, so a grid's channel must not queue behind inputs from memory.
   static constexpr bool kRefillsLate = kFamily == Family::kGrid && !kBackward;
 
   int row, unit;  // in the tile and the block
   bool present;   // false for the threads that fill up a tile's last warp
 
-  HASTE_DEVICE ResidentLink(const Team& team, int tile, int thread)
+  HASTE_DEVICE ResidentExchange(const Team& team, int tile, int thread)
       : tile_(team, tile), thread_(thread) {
     const int per_row = at().units / X::kLanes;
     present = thread < plan().rows * per_row;
@@ -65,9 +65,9 @@ class ResidentLink : public LinkDefaults {
       write({});
     }
     if (gathers())
-      return spread(operand_slice_, at().outbox, at().operand + flip, tile_.mailbox(n_ & 1),
-                    tile_.mail(n_));
-#ifdef HASTE_RACECHECK  // which does not see that a mailbox's sums come after this barrier
+      return spread(operand_slice_, at().outbox, at().operand + flip, tile_.mbarrier(n_ & 1),
+                    tile_.channel(n_));
+#ifdef HASTE_RACECHECK  // which does not see that a mbarrier's sums come after this barrier
     if (in(Family::kCluster)) return tile_.operand_barrier().sync();
 #endif
     tile_.operand_barrier().arrive();
@@ -75,12 +75,12 @@ class ResidentLink : public LinkDefaults {
 
   HASTE_DEVICE void deliver() {
     if (kBackward && in(Family::kCluster))
-      tile_.mailbox(n_ & 1).expect(at().scattered_bytes, thread_ == 0);
+      tile_.mbarrier(n_ & 1).expect(at().scattered_bytes, thread_ == 0);
     if (!in(Family::kGrid)) return;
     if constexpr (kBackward) {
-      fold_mail();
+      reduce_channel();
     } else {
-      fetch(at().operand, tile_.mail(n_), plan().team * operand_slice_.bytes);
+      fetch(at().operand, tile_.channel(n_), plan().team * operand_slice_.bytes);
       tile_.operand_barrier().arrive();
     }
   }
@@ -92,7 +92,7 @@ class ResidentLink : public LinkDefaults {
     if (!kBackward || in(Family::kBlock)) {
       tile_.product_barrier().sync();
     } else if (in(Family::kCluster)) {
-      tile_.mailbox(n_ & 1).await(n_ >> 1);
+      tile_.mbarrier(n_ & 1).await(n_ >> 1);
     }
     ++n_;
     if (kScaled<T>) reference_ = shared<uint32_t>(tile_.references())[row];
@@ -133,13 +133,14 @@ class ResidentLink : public LinkDefaults {
       shared<float4>(tile_.memory + (alone ? shares : outbox))[unit / kSlab * rows + row] = {
           share.count, share.first, share.second, share.third};
     }
-    const Mail mail = tile_.mail(n_ - 1).from(at().mail_bytes - (1 + stage) * at().share_bytes);
-    if (!alone) spread(share_slice_, outbox, shares, tile_.mailbox(2 + stage), mail);
+    const L2Channel channel =
+        tile_.channel(n_ - 1).from(at().channel_bytes - (1 + stage) * at().share_bytes);
+    if (!alone) spread(share_slice_, outbox, shares, tile_.mbarrier(2 + stage), channel);
     if (in(Family::kCluster)) {
-      tile_.mailbox(2 + stage).await(n_ - 1);
+      tile_.mbarrier(2 + stage).await(n_ - 1);
     } else {
-      if (in(Family::kGrid)) fetch(shares, mail, at().share_bytes);
-      tile_.party_barrier().sync();
+      if (in(Family::kGrid)) fetch(shares, channel, at().share_bytes);
+      tile_.pointwise_barrier().sync();
     }
     const float4* const column = shared<float4>(tile_.memory + shares) + row;
     const int slabs = plan().team * (at().units / kSlab);
@@ -178,36 +179,37 @@ class ResidentLink : public LinkDefaults {
   HASTE_DEVICE bool gathers() const { return !kBackward && !in(Family::kBlock); }
 
   // Starts to all-gather the blocks' outboxes into `inbox`. Both are in the tile's memory.
-  HASTE_DEVICE void spread(const Slice& slice, int outbox, int inbox, Mailbox mailbox, Mail mail) {
+  HASTE_DEVICE void spread(const Slice& slice, int outbox, int inbox, Mbarrier mbarrier,
+                           L2Channel channel) {
     const int rank = tile_.team.rank, team = tile_.team.size,
               offset = rank * slice.bytes + slice.offset;
-    tile_.party_barrier().sync();
+    tile_.pointwise_barrier().sync();
     const uint4 vector = *shared<uint4>(tile_.memory + outbox + slice.offset);
-    if (in(Family::kGrid)) return mail.post(offset, vector, slice.first == 0);
+    if (in(Family::kGrid)) return channel.post(offset, vector, slice.first == 0);
 #pragma unroll 1
     for (unsigned target = rank + slice.first; target < rank + team; target += slice.stride) {
-      mailbox.send(min(target, target - team), tile_.memory + inbox + offset, vector);
+      mbarrier.send(min(target, target - team), tile_.memory + inbox + offset, vector);
       if ((target += slice.stride) >= rank + team) break;  // two at a time, for fewer jumps
-      mailbox.send(min(target, target - team), tile_.memory + inbox + offset, vector);
+      mbarrier.send(min(target, target - team), tile_.memory + inbox + offset, vector);
     }
-    mailbox.expect(team * slice.bytes, thread_ == 0);
+    mbarrier.expect(team * slice.bytes, thread_ == 0);
   }
 
   // Ends a grid's all-gather. A warp's batch is contiguous, which makes its offsets constants.
-  HASTE_DEVICE void fetch(int inbox, Mail mail, int bytes) const {
-    constexpr int kBatchBytes = kMailBatch * 16;
+  HASTE_DEVICE void fetch(int inbox, L2Channel channel, int bytes) const {
+    constexpr int kBatchBytes = kPollBatch * 16;
     int first = thread_ / kWarp * kWarp * kBatchBytes + thread_ % kWarp * 16;
 #pragma unroll 1
-    for (; first < bytes; first += tile_.party_threads * kBatchBytes) {
-      mail.collect(first, std::integral_constant<int, kWarp * 16>{}, bytes,
-                   [&](int offset, uint4 vector, bool exists) {
-                     store_shared(tile_.memory + inbox + offset, vector, exists);
-                   });
+    for (; first < bytes; first += tile_.pointwise_threads * kBatchBytes) {
+      channel.collect(first, std::integral_constant<int, kWarp * 16>{}, bytes,
+                      [&](int offset, uint4 vector, bool exists) {
+                        store_shared(tile_.memory + inbox + offset, vector, exists);
+                      });
     }
   }
 
   // Collects a grid's partial sums. Each thread adds up one vector of several sources on the way.
-  HASTE_DEVICE void fold_mail() const {
+  HASTE_DEVICE void reduce_channel() const {
     constexpr int kValues = 16 / sizeof(T);
     using Sum = Units<float, kValues, false>;
     const int bytes = at().sources * at().source_bytes,
@@ -215,16 +217,16 @@ class ResidentLink : public LinkDefaults {
     Sum total(0);
     tile_.product_barrier().sync();  // asking sooner would only slow the multipliers' stores
     if (thread_ * 16 < stride) {
-      const Mail mail = tile_.mail(n_).from(tile_.team.rank * bytes);
+      const L2Channel channel = tile_.channel(n_).from(tile_.team.rank * bytes);
 #pragma unroll 1
-      for (int first = thread_ * 16; first < bytes; first += kMailBatch * stride) {
-        mail.collect(first, stride, bytes, [&](int, uint4 vector, bool) {
+      for (int first = thread_ * 16; first < bytes; first += kPollBatch * stride) {
+        channel.collect(first, stride, bytes, [&](int, uint4 vector, bool) {
           total = total + Sum::load(reinterpret_cast<const T*>(&vector));
         });
       }
       total.store(shared<T>(tile_.memory + at().product + thread_ * 16));
     }
-    tile_.party_barrier().sync();
+    tile_.pointwise_barrier().sync();
   }
 
   Tile tile_;

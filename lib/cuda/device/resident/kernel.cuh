@@ -21,11 +21,13 @@ HASTE_DEVICE void run_pointwise(const Team& team, int warp) {
   const Layout& at = team.plan.layout;
   const int tile_warps = at.tile_threads / kWarp, tile = uniform(warp / tile_warps);
   constexpr bool kShelved = kCramped && needs_shelf<Pass>(kFamily, kLean);
-  ResidentLink<Pass, kFamily, kShelved> link(team, tile, warp % tile_warps * kWarp + lane_index());
-  const Place place = team.place(tile, link.row, team.rank * at.units + link.unit);
-  const bool live = link.present && link.row < team.live_rows(tile) && place.unit < team.call.width;
-  walk<kLean, Pass>(team.call, place, live, InputRing<Pass, kResidentAhead>(at.ring, warp), link,
-                    Shelf<Pass, kShelved>(at.shelves, warp));
+  ResidentExchange<Pass, kFamily, kShelved> exchange(team, tile,
+                                                     warp % tile_warps * kWarp + lane_index());
+  const Place place = team.place(tile, exchange.row, team.rank * at.units + exchange.unit);
+  const bool live =
+      exchange.present && exchange.row < team.live_rows(tile) && place.unit < team.call.width;
+  run_steps<kLean, Pass>(team.call, place, live, Prefetcher<Pass, kResidentAhead>(at.ring, warp),
+                         exchange, Shelf<Pass, kShelved>(at.shelves, warp));
 }
 
 template <class Pass, bool kCramped>
@@ -47,7 +49,7 @@ HASTE_DEVICE void choose_pointwise(const Team& team, int warp) {
   if constexpr (kCramped) {
     constexpr int kFewest = 24;
     if (is_lean(team.call) && team.plan.roomy()) {
-      if (warp >= kMultipliers / 2) return set_registers<kFewest>();
+      if (warp >= kMmaWarps / 2) return set_registers<kFewest>();
       set_registers<2 * kRegisters - kFewest>();
       if (busy) run_lean<Pass, false>(team, warp);
       return;
@@ -83,14 +85,14 @@ __global__ __launch_bounds__(kBlockThreads,
     if (threadIdx.x < plan.tiles) {
       const Tile tile(team, threadIdx.x);
       tile.operand_barrier().initialize(), tile.product_barrier().initialize();
-      tile.party_barrier().initialize();
-      if (tile.index == 0) tile.multiplier_barrier().initialize();
+      tile.pointwise_barrier().initialize();
+      if (tile.index == 0) tile.mma_barrier().initialize();
     }
 #endif
     if (cluster) {
-      if (threadIdx.x < plan.tiles * Tile::kMailboxes) {
-        Tile(team, threadIdx.x / Tile::kMailboxes)
-            .mailbox(threadIdx.x % Tile::kMailboxes)
+      if (threadIdx.x < plan.tiles * Tile::kMbarriers) {
+        Tile(team, threadIdx.x / Tile::kMbarriers)
+            .mbarrier(threadIdx.x % Tile::kMbarriers)
             .initialize();
       }
       cluster_sync();
@@ -103,12 +105,12 @@ __global__ __launch_bounds__(kBlockThreads,
     constexpr int kPointwiseRegisters = kChunks == kFewChunks            ? kPairRegisters / 2
                                         : Pass::X::kLanes > kNarrowLanes ? 88
                                                                          : 80;
-    if (warp < kMultipliers) {
+    if (warp < kMmaWarps) {
       set_registers<kPairRegisters - kPointwiseRegisters>();
-      ResidentMultiplier<typename Pass::T, Pass::kBackward, kChunks, Pass::X::kLanes>(team, warp)
+      ResidentMmaWarp<typename Pass::T, Pass::kBackward, kChunks, Pass::X::kLanes>(team, warp)
           .run();
     } else {
-      choose_pointwise<Pass, kPointwiseRegisters>(team, warp - kMultipliers);
+      choose_pointwise<Pass, kPointwiseRegisters>(team, warp - kMmaWarps);
     }
     if (cluster) cluster_sync();
   }

@@ -9,16 +9,16 @@
 namespace haste::cuda {
 
 template <class T, bool kBackward, int kRegisterChunks, int kLanes>
-class ResidentMultiplier {
+class ResidentMmaWarp {
   using Tile = ResidentTile<T, kBackward>;
   static constexpr uint32_t kFirstRow = 1, kSecondRow = 2, kOwner = 1 << 20;  // parts of a target
 
  public:
-  HASTE_DEVICE ResidentMultiplier(const Team& team, int warp)
+  HASTE_DEVICE ResidentMmaWarp(const Team& team, int warp)
       : team_(team), at_(team.plan.layout), tile_(team, 0) {
     const Plan& plan = team.plan;
     const int split = warp % plan.splits, first_output = warp / plan.splits * kChunk;
-    stride_ = uniform(kMultipliers / plan.splits * kChunk);
+    stride_ = uniform(kMmaWarps / plan.splits * kChunk);
     jobs_ = uniform(compiled_jobs(ceil_div(max(at_.outputs - first_output, 0), stride_)));
     spilled_ = tile_.memory + at_.weights + lane_index() * 16 +
                (warp * (at_.chunks() - at_.held) - held(jobs_)) * kChunkBytes;
@@ -66,7 +66,7 @@ class ResidentMultiplier {
     }
   }
 
-  // Where a lane's sums of a job go: their offset in the mail or in a tile's product, with flags
+  // Where a lane's sums of a job go: their offset in the channel or in a tile's product, with flags
   // for the rows that exist. A cluster adds the block, in bits that no shared address has.
   HASTE_DEVICE uint32_t find_target(int job) const {
     const Plan& plan = team_.plan;
@@ -76,7 +76,7 @@ class ResidentMultiplier {
     const int source = kBackward ? team_.rank * plan.splits + split_ : split_;
     const int offset =
         source * at_.source_bytes + tile_.product_offset(row, output - owner * at_.units);
-    // A grid fetches its mail whole, so it also writes the row after an odd last one.
+    // A grid fetches its channel whole, so it also writes the row after an odd last one.
     const int rows = owner < team_.size ? (grid ? round_up(plan.rows, 2) : plan.rows) - row : 0;
     return pinned(offset + owner * (grid ? at_.scattered_bytes : kOwner) + (rows > 0) * kFirstRow +
                   (rows > 1) * kSecondRow);
@@ -98,14 +98,14 @@ class ResidentMultiplier {
     for (n_ = 0; n_ <= last;) {
       const uint32_t whole = tile_.memory + (n_ & 1) * flip + kTileHeader;
       if (!kBackward && family == Family::kCluster) {
-        tile_.mailbox(n_ & 1).await(n_ >> 1);
+        tile_.mbarrier(n_ & 1).await(n_ >> 1);
       } else {
         tile_.operand_barrier().sync_apart();  // each number of jobs has its own loop
       }
       const auto settle_scales = [&](auto if_changed) {
         if (kScaled<T> && __builtin_expect(tag_reader.may_have_own(whole), false) &&
             tag_reader.has_own(whole)) {
-          unify_scales(team_.plan, whole, tile_.references(), tile_.multiplier_barrier());
+          unify_scales(team_.plan, whole, tile_.references(), tile_.mma_barrier());
           if_changed();
         }
       };
@@ -208,12 +208,12 @@ class ResidentMultiplier {
     if (kBackward && kHasClusters && family == Family::kCluster) {
       scatter([&](uint32_t to, uint4 value, int exists) {
         const uint32_t owner = to & (kMaxCluster - 1) * kOwner;
-        tile_.mailbox(n_ & 1).send(owner / kOwner, to ^ owner, value, exists);
+        tile_.mbarrier(n_ & 1).send(owner / kOwner, to ^ owner, value, exists);
       });
     } else if (kBackward && family == Family::kGrid) {
-      const Mail mail = tile_.mail(n_);
+      const L2Channel channel = tile_.channel(n_);
       scatter(
-          [&](uint32_t to, uint4 value, int exists) { mail.post(to - product, value, exists); });
+          [&](uint32_t to, uint4 value, int exists) { channel.post(to - product, value, exists); });
     } else {
       scatter(store_shared);
     }

@@ -13,7 +13,7 @@ namespace haste::cuda {
 // A tag is a byte. Any but these two is the exponent of the slab's inverse scale.
 constexpr uint32_t kZeroTag = 0, kReferenceTag = 1;
 
-// Where a slab has its rows' tags: after the values, and clear of the bit that mail forces.
+// Where a slab has its rows' tags: after the values, and clear of the bit that channel forces.
 HASTE_DEVICE int tags_offset(const Plan& plan) { return plan.rows * kSlab * 2 + 8; }
 
 struct SlabScale {
@@ -93,7 +93,7 @@ HASTE_DEVICE void unify_scales(const Plan& plan, uint32_t operand, uint32_t refe
   if (common == kZeroTag) common = reference;
 #pragma unroll 1
   for (uint32_t slab = thread / kWarp * at.slab_bytes; slab <= last && row < plan.rows;
-       slab += kMultipliers * at.slab_bytes) {
+       slab += kMmaWarps * at.slab_bytes) {
     rescale(shared<Packet<uint32_t, 2>>(operand + slab)[row * 4 + part], inverse_at(slab), common);
   }
   multipliers.sync_apart();

@@ -7,21 +7,21 @@
 namespace haste::cuda {
 
 template <class T, bool kBackward>
-class StreamedMultiplier {
+class StreamedMmaWarp {
  public:
-  HASTE_DEVICE StreamedMultiplier(const Team& team, int warp)
+  HASTE_DEVICE StreamedMmaWarp(const Team& team, int warp)
       : team_(team),
         at_(team.plan.layout),
         jobs_(team, warp),
         warp_(warp),
         ring_(team, jobs_),
-        deliveries_(team.plan),
+        pipeline_(team.plan),
         scales_(team.plan) {}
 
   HASTE_DEVICE void run() {
     inverse_ = pack_stages<T, kBackward>(team_, jobs_, ring_, warp_);
     for_each_product<T>(team_, [&](const StreamedTile<T>& tile, int n) {
-      if constexpr (kScaled<T>) scales_.find(deliveries_, ring_.job_stages);
+      if constexpr (kScaled<T>) scales_.find(pipeline_, ring_.job_stages);
 #pragma unroll 1
       for (int i = 0; i < jobs_.count; ++i) {
         Bands sums = {};
@@ -45,15 +45,15 @@ class StreamedMultiplier {
       int done = 0;
 #pragma unroll 1
       do {
-        deliveries_.await();
-        if constexpr (kScaled<T>) scales_.apply(deliveries_);
-        multiply_stage<T, kRows>(sums, warp_, ring_.slot.now, deliveries_.operand());
+        pipeline_.await();
+        if constexpr (kScaled<T>) scales_.apply(pipeline_);
+        multiply_stage<T, kRows>(sums, warp_, ring_.slot.now, pipeline_.operand());
         await_stages<1>();
-        deliveries_.release_previous(done > 0);
-        deliveries_.advance(), ring_.slot.advance();
+        pipeline_.release_previous(done > 0);
+        pipeline_.advance(), ring_.slot.advance();
       } while (++done < ring_.job_stages);
       await_sums<kRows>(sums);
-      deliveries_.release_previous();
+      pipeline_.release_previous();
     }
   }
 
@@ -63,7 +63,7 @@ class StreamedMultiplier {
     const int output = jobs_.first_output + job * jobs_.stride;
     if (output >= at_.outputs) return;
     const int odd = lane_index() / 4 % 2, row = lane_index() % 4 * 2;
-    const Mail mail =
+    const L2Channel channel =
         tile.partials(n, row + odd, jobs_.split * at_.outputs + output + lane_index() / 8 * 4);
     HASTE_UNROLL
     for (int band = 0; band < kStreamedRows / kBandRows; ++band) {
@@ -79,7 +79,7 @@ class StreamedMultiplier {
       }
       const Pair other = __shfl_xor_sync(~0u, odd ? pairs[0] : pairs[1], 4);
       const Packet<Pair, 2> four{odd ? other : pairs[0], odd ? pairs[1] : other};
-      tile.post(mail, band * kBandRows, four, band * kBandRows < team_.plan.rows);
+      tile.post(channel, band * kBandRows, four, band * kBandRows < team_.plan.rows);
     }
   }
 
@@ -88,7 +88,7 @@ class StreamedMultiplier {
   Jobs jobs_;
   int warp_;
   Ring ring_;
-  Receiver deliveries_;
+  Consumer pipeline_;
   RowScales scales_;
   float inverse_;  // of the scale of this warp's part of R
 };

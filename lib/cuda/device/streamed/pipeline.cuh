@@ -1,9 +1,9 @@
 // A queue of copies from global to shared memory, from a streamed block's fetchers to its
-// multipliers. Each delivery has one of a few places for the operand, and two mailboxes that tell
+// multipliers. Each delivery has one of a few places for the operand, and two mbarriers that tell
 // when the place is full and when it is empty again.
 //
 // On Hopper one thread starts a delivery's bulk copies, which warpgroup instructions can read
-// without a fence, and twins fill each other's places. Elsewhere every fetcher copies a share.
+// without a fence, and multicast fill each other's places. Elsewhere every fetcher copies a share.
 #pragma once
 
 #include "cuda/device/ptx/ptx.cuh"
@@ -49,17 +49,17 @@ constexpr bool kEveryLaneReleases = true;
 constexpr bool kEveryLaneReleases = false;
 #endif
 
-// A delivery's mailboxes.
-class Boxes {
+// A delivery's mbarriers.
+class SlotBarriers {
  public:
-  HASTE_DEVICE explicit Boxes(const Layout& at)
-      : address_(uniform(shared_address(shared_memory()) + at.mailboxes), at.places,
-                 kPlaceMailboxBytes) {}
+  HASTE_DEVICE explicit SlotBarriers(const Layout& at)
+      : address_(uniform(shared_address(shared_memory()) + at.mbarriers), at.places,
+                 kSlotMbarrierBytes) {}
 
-  HASTE_DEVICE Mailbox full() const { return {address_.now}; }
-  HASTE_DEVICE Mailbox empty() const { return {address_.now + 8}; }
+  HASTE_DEVICE Mbarrier full() const { return {address_.now}; }
+  HASTE_DEVICE Mbarrier empty() const { return {address_.now + 8}; }
   HASTE_DEVICE int round() const { return round_; }
-  HASTE_DEVICE int place() const { return (address_.now - address_.first) / kPlaceMailboxBytes; }
+  HASTE_DEVICE int place() const { return (address_.now - address_.first) / kSlotMbarrierBytes; }
   HASTE_DEVICE void advance() { round_ ^= address_.advance(); }
 
  private:
@@ -68,20 +68,20 @@ class Boxes {
 };
 
 // Each side has its own object.
-class Deliveries {
+class Pipeline {
  public:
-  HASTE_DEVICE explicit Deliveries(const Plan& plan)
+  HASTE_DEVICE explicit Pipeline(const Plan& plan)
       : plan_(plan),
-        boxes_(plan.layout),
+        barriers_(plan.layout),
         operand_(shared_line(plan.layout.operand), plan.layout.places,
                  uniform(kStageSlabs * plan.layout.slab_bytes / kLineBytes)) {}
 
   // The whole block calls this first.
   static HASTE_DEVICE void initialize(const Plan& plan) {
-    Boxes boxes(plan.layout);
+    SlotBarriers boxes(plan.layout);
     for (int i = 0; threadIdx.x == 0 && i < plan.layout.places; ++i, boxes.advance()) {
-      boxes.full().initialize(kIsHopper ? 1 : kFetcherThreads);
-      boxes.empty().initialize((kEveryLaneReleases ? kRoleThreads : kMultipliers) * plan.twins);
+      boxes.full().initialize(kIsHopper ? 1 : kProducerThreads);
+      boxes.empty().initialize((kEveryLaneReleases ? kRoleThreads : kMmaWarps) * plan.multicast);
     }
     kIsHopper ? cluster_sync() : __syncthreads();
   }
@@ -90,47 +90,47 @@ class Deliveries {
   HASTE_DEVICE uint32_t operand() const { return operand_.now; }
   HASTE_DEVICE uint32_t scales() const {
     return shared_address(shared_memory()) + plan_.layout.stage_scales +
-           boxes_.place() * plan_.rows * kStageScaleBytes;
+           barriers_.place() * plan_.rows * kStageScaleBytes;
   }
 
  protected:
-  HASTE_DEVICE void advance() { boxes_.advance(), operand_.advance(); }
+  HASTE_DEVICE void advance() { barriers_.advance(), operand_.advance(); }
 
   const Plan& plan_;
-  Boxes boxes_;
+  SlotBarriers barriers_;
   Cycle operand_;
 };
 
 // The multipliers' side.
-class Receiver : public Deliveries {
+class Consumer : public Pipeline {
  public:
-  using Deliveries::Deliveries;
+  using Pipeline::Pipeline;
 
-  HASTE_DEVICE void await() const { boxes_.full().await(boxes_.round()); }
-  HASTE_DEVICE void advance() { previous_ = boxes_.empty(), Deliveries::advance(); }
+  HASTE_DEVICE void await() const { barriers_.full().await(barriers_.round()); }
+  HASTE_DEVICE void advance() { previous_ = barriers_.empty(), Pipeline::advance(); }
 
   // Ordinary loads from the place need fence_async_shared() first: this does not wait for them.
   HASTE_DEVICE void release_previous(bool condition = true) const {
     if constexpr (kEveryLaneReleases) {
       previous_.arrive(condition);
-      if (plan_.twins > 1) previous_.arrive_at(1 - blockIdx.x % 2, condition);
+      if (plan_.multicast > 1) previous_.arrive_at(1 - blockIdx.x % 2, condition);
     } else {
       __syncwarp();
-      condition &= lane_index() < plan_.twins;
+      condition &= lane_index() < plan_.multicast;
       kIsHopper ? previous_.arrive_at(lane_index() % 2, condition) : previous_.arrive(condition);
     }
   }
 
  private:
-  Mailbox previous_{};
+  Mbarrier previous_{};
 };
 
 // The fetchers' side. On Hopper their two warps take turns, as one alone would fall behind.
-class Sender : public Deliveries {
+class Producer : public Pipeline {
  public:
-  // At most `depth` deliveries are ever started and not yet released.
-  HASTE_DEVICE Sender(const Plan& plan, int depth)
-      : Deliveries(plan), oldest_(plan.layout), depth_(depth), turn_(warp_index() % 2) {
+  // At most `depth` pipeline are ever started and not yet released.
+  HASTE_DEVICE Producer(const Plan& plan, int depth)
+      : Pipeline(plan), oldest_(plan.layout), depth_(depth), turn_(warp_index() % 2) {
     for (int i = depth; i < plan.layout.places; ++i) oldest_.advance();
   }
 
@@ -139,9 +139,9 @@ class Sender : public Deliveries {
   HASTE_DEVICE void start(int bytes, Copies copies) {
     if (turn_ ^= 1; turn_ || !kIsHopper) {
       await_oldest();
-      if (kIsHopper) boxes_.full().expect(bytes, true);
+      if (kIsHopper) barriers_.full().expect(bytes, true);
       copies();
-      if (!kIsHopper) boxes_.full().arrive_after_copies();
+      if (!kIsHopper) barriers_.full().arrive_after_copies();
     }
     advance(), oldest_.advance();
   }
@@ -149,18 +149,18 @@ class Sender : public Deliveries {
   // `keeps` asks L2 to keep what is copied.
   HASTE_DEVICE void copy(uint32_t to, const char* from, int bytes, bool keeps = true) const {
     if constexpr (kIsHopper) {
-      boxes_.full().fetch(to, from, bytes, keeps);
+      barriers_.full().fetch(to, from, bytes, keeps);
     } else {
-      for (int i = threadIdx.x % kFetcherThreads * 16; i < bytes; i += kFetcherThreads * 16)
+      for (int i = threadIdx.x % kProducerThreads * 16; i < bytes; i += kProducerThreads * 16)
         copy_async<16>(shared(to + i), from + i);
     }
   }
 
   // A copy that a twin needs too. Each fetches half of it for both.
   HASTE_DEVICE void share(uint32_t to, const char* from, int bytes) const {
-    if (!kIsHopper || plan_.twins == 1) return copy(to, from, bytes);
+    if (!kIsHopper || plan_.multicast == 1) return copy(to, from, bytes);
     const int offset = blockIdx.x % 2 * (bytes / 2);
-    boxes_.full().fetch_for_pair(to + offset, from + offset, bytes / 2);
+    barriers_.full().bulk_copy_multicast(to + offset, from + offset, bytes / 2);
   }
 
   // No copy outlives the thread that started it, and no block the signals of its twin.
@@ -172,7 +172,7 @@ class Sender : public Deliveries {
   // Its count of rounds starts one early. A delivery from before the first counts as released.
   HASTE_DEVICE void await_oldest() const { oldest_.empty().await(oldest_.round() - 1); }
 
-  Boxes oldest_;
+  SlotBarriers oldest_;
   int depth_, turn_;
 };
 

@@ -17,7 +17,7 @@ HASTE_DEVICE void multiply_plainly(const Team& team, int warp) {
   };
   for_each_product<T>(team, [&](const StreamedTile<T>& tile, int n) {
     if (threadIdx.x == 0) tile.await_release(n);
-    multiplier_barrier().sync();
+    mma_barrier().sync();
 #pragma unroll 1
     for (int output = jobs.first_output; output < at.outputs; output += jobs.stride) {
       Quad<T> sums[kRows] = {};
@@ -36,16 +36,17 @@ HASTE_DEVICE void multiply_plainly(const Team& team, int warp) {
             sums[row].v[i % 4] += weights(i % 4, i / 4) * values.v[i / 4];
         }
       }
-      const Mail mail = tile.partials(n, 0, jobs.split * at.outputs + output + lane_output());
+      const L2Channel channel =
+          tile.partials(n, 0, jobs.split * at.outputs + output + lane_output());
       HASTE_UNROLL
       for (int row = 0; row < kRows; ++row) {
         Packet<T, 4> four;
         fold(fold(fold(sums[row], 1), 2), kWarp / 2).store(four.at);
-        tile.post(mail, row, four,
+        tile.post(channel, row, four,
                   lane_input() == 0 && lane_output() < kSlab && row < team.plan.rows);
       }
     }
-    multiplier_barrier().sync();
+    mma_barrier().sync();
     if (threadIdx.x == 0) tile.announce();
   });
 }

@@ -198,9 +198,9 @@ class StreamedPointwise {
     Share<Real> share = merge_lanes<Pass, kWarp>(total.merged());
     if (lane_index() == 0) shares[warp_] = share;
     barrier.sync();
-    share = shares[lane_index() % kMultipliers];
+    share = shares[lane_index() % kMmaWarps];
     barrier.sync();
-    return Pass::finish(merge_lanes<Pass, kMultipliers>(share));
+    return Pass::finish(merge_lanes<Pass, kMmaWarps>(share));
   }
 
   // The team waits only for what lies between meet() and depart(), so the rest is kept outside.

@@ -24,7 +24,7 @@ struct CoarseScale {
   HASTE_DEVICE float factor() const { return bits ? factor_of(inverse()) : 0; }
 };
 
-// A product opens with deliveries that list the scales of this many stages each.
+// A product opens with pipeline that list the scales of this many stages each.
 constexpr int kListedStages = kStageSlabs * kRowBytes / kStageScaleBytes;
 
 // All multipliers call these together. Two threads see to each row.
@@ -32,13 +32,13 @@ class RowScales {
  public:
   HASTE_DEVICE explicit RowScales(const Plan& plan) : plan_(plan) {}
 
-  HASTE_DEVICE void find(Receiver& deliveries, int stages) {
+  HASTE_DEVICE void find(Consumer& pipeline, int stages) {
     static_assert(kRoleThreads == 2 * kStreamedRows && kStageScaleBytes == sizeof(uint2));
     uint32_t bits = 0;
 #pragma unroll 1
     for (int left = stages; left > 0; left -= kListedStages) {
-      const uint2* list = shared<uint2>(line_address(deliveries.operand())) + own_row();
-      deliveries.await();
+      const uint2* list = shared<uint2>(line_address(pipeline.operand())) + own_row();
+      pipeline.await();
       HASTE_UNROLL
       for (int i = 0; i < kListedStages; i += 2) {
         const int stage = i + threadIdx.x % 2;
@@ -47,26 +47,26 @@ class RowScales {
         bits |= four.x | four.y;
       }
       fence_async_shared();  // or the next bulk copy could overtake these loads
-      deliveries.advance(), deliveries.release_previous();
+      pipeline.advance(), pipeline.release_previous();
     }
     bits |= __shfl_xor_sync(~0u, bits, 1);
     common_ = CoarseScale(bits | bits >> 16), copy_ ^= kStreamedRows;
     if (threadIdx.x % 2 == 0) inverse(own_row()) = __uint_as_float(common_.inverse());
-    any_mixed_ = multiplier_barrier().any(common_.mixed());
+    any_mixed_ = mma_barrier().any(common_.mixed());
   }
 
   // Rescales the stage that has just been delivered.
-  HASTE_DEVICE void apply(const Receiver& deliveries) const {
+  HASTE_DEVICE void apply(const Consumer& pipeline) const {
     if (!any_mixed_) return;
-    const auto* scales = shared<CoarseScale>(deliveries.scales()) + own_row() * kStageSlabs;
-    auto* halves = shared<Packet<uint32_t, 4>>(line_address(deliveries.operand())) + threadIdx.x;
+    const auto* scales = shared<CoarseScale>(pipeline.scales()) + own_row() * kStageSlabs;
+    auto* halves = shared<Packet<uint32_t, 4>>(line_address(pipeline.operand())) + threadIdx.x;
     if (common_.mixed()) {
       HASTE_UNROLL
       for (int s = 0; s < kStageSlabs; ++s)
         rescale(halves[s * 2 * plan_.rows], scales[s].inverse(), common_.inverse());
     }
     fence_async_shared();
-    multiplier_barrier().sync();
+    mma_barrier().sync();
   }
 
   HASTE_DEVICE float& inverse(int row) const {

@@ -48,11 +48,11 @@ struct StreamedSpan {
   // Adds up the partial sums of the last product. A vector may hold a neighbour's units too.
   HASTE_DEVICE void receive(int products, X* received) const {
     Sum sums[kPlanes] = {};
-    const Mail mail = tile.partials(products - 1, row, place.unit & -kValues);
+    const L2Channel channel = tile.partials(products - 1, row, place.unit & -kValues);
     const int count = products ? tile.team.plan.splits * kPlanes : 0;
     constexpr int kBytes = 128;  // that a thread has registers for
-    count * sizeof(Vector) > kBytes / 2 ? add_up<kBytes>(mail, count, sums)
-                                        : add_up<kBytes / 2>(mail, count, sums);
+    count * sizeof(Vector) > kBytes / 2 ? add_up<kBytes>(channel, count, sums)
+                                        : add_up<kBytes / 2>(channel, count, sums);
     const bool upper = place.unit & (kValues - X::kLanes);
     HASTE_UNROLL
     for (int j = 0; j < kPlanes; ++j)
@@ -62,13 +62,13 @@ struct StreamedSpan {
 
   // Goes in batches whose loads overlap.
   template <int kBytes>
-  HASTE_DEVICE void add_up(Mail mail, int count, Sum* sums) const {
+  HASTE_DEVICE void add_up(L2Channel channel, int count, Sum* sums) const {
     constexpr int kBatch = round_up(kBytes / sizeof(Vector), kPlanes);
     const int stride = tile.at().units * tile.team.plan.rows * sizeof(T);
 #pragma unroll 1
-    for (int left = count; left > 0; left -= kBatch, mail = mail.from(stride, kBatch)) {
+    for (int left = count; left > 0; left -= kBatch, channel = channel.from(stride, kBatch)) {
       Vector vectors[kBatch] = {};
-      mail.await(vectors, 0, stride, (1 << min(left, kBatch)) - 1);
+      channel.await(vectors, 0, stride, (1 << min(left, kBatch)) - 1);
       HASTE_UNROLL
       for (int j = 0; j < kPlanes; ++j) {
         sums[j] = sums[j] + sum_of<kBatch / kPlanes>([&](int i) {

@@ -18,9 +18,7 @@ HASTE_DEVICE int swizzled(unsigned row, unsigned unit) {
 }
 
 // Where a warp's tile is in a stage of R.
-HASTE_DEVICE int tile_offset(int warp, int slab) {
-  return (slab * kMultipliers + warp) * kTileBytes;
-}
+HASTE_DEVICE int tile_offset(int warp, int slab) { return (slab * kMmaWarps + warp) * kTileBytes; }
 
 // Writes a lane's part of a stage, which it has read as a chunk at a Jobs::corner(). A tile has the
 // even outputs first.

@@ -7,7 +7,7 @@
 
 namespace haste::cuda {
 
-HASTE_DEVICE Barrier multiplier_barrier() { return {1, kRoleThreads}; }
+HASTE_DEVICE Barrier mma_barrier() { return {1, kRoleThreads}; }
 
 // A tile's memory in the workspace, and the signals that guard it.
 template <class T>
@@ -17,28 +17,28 @@ struct StreamedTile {
 
   HASTE_DEVICE const Layout& at() const { return team.plan.layout; }
   HASTE_DEVICE char* operand() const {
-    return team.workspace(at().tiles_at, at().mail_bytes, index);
+    return team.workspace(at().tiles_at, at().channel_bytes, index);
   }
   HASTE_DEVICE char* scratch() const {
     return team.workspace(at().zeroed_bytes, at().scratch_bytes, index);
   }
 
-  // The partial sums of product n are mail, as [split][slab of outputs][row][kSlab]. These begin
+  // The partial sums of product n are channel, as [split][slab of outputs][row][kSlab]. These begin
   // at `output`, counted over all splits.
   using Vector = std::conditional_t<sizeof(T) == 2, uint64_t, uint4>;
   static constexpr int kPartialRowBytes = kSlab * sizeof(T);
-  HASTE_DEVICE Mail partials(int n, int row, uint32_t output) const {
-    return Mail(operand() + at().partials, n)
+  HASTE_DEVICE L2Channel partials(int n, int row, uint32_t output) const {
+    return L2Channel(operand() + at().partials, n)
         .from((output / kSlab * team.plan.rows + row) * kSlab + output % kSlab, sizeof(T));
   }
 
-  // Posts four sums, which have the bits of T, `row` rows after the first of `mail`.
+  // Posts four sums, which have the bits of T, `row` rows after the first of `channel`.
   template <class Four>
-  static HASTE_DEVICE void post(Mail mail, int row, const Four& sums, bool exists) {
+  static HASTE_DEVICE void post(L2Channel channel, int row, const Four& sums, bool exists) {
     HASTE_UNROLL
     for (int i = 0; i < sizeof(Four) / sizeof(Vector); ++i) {
-      mail.post(row * kPartialRowBytes + i * sizeof(Vector),
-                reinterpret_cast<const Vector*>(&sums)[i], exists);
+      channel.post(row * kPartialRowBytes + i * sizeof(Vector),
+                   reinterpret_cast<const Vector*>(&sums)[i], exists);
     }
   }
 
@@ -78,8 +78,9 @@ struct Jobs {
 
   HASTE_DEVICE Jobs(const Team& team, int warp) {
     const Plan& plan = team.plan;
-    const int pair = team.rank / plan.twins, panels = plan.layout.multiplying / plan.splits;
-    const int shared = pair / plan.splits * plan.twins, panel = shared + team.rank % plan.twins;
+    const int pair = team.rank / plan.multicast, panels = plan.layout.multiplying / plan.splits;
+    const int shared = pair / plan.splits * plan.multicast,
+              panel = shared + team.rank % plan.multicast;
     count = uniform(ceil_div(ceil_div(plan.layout.outputs, kPanel) - shared, panels));
     split = uniform(pair % plan.splits), first_input = split * plan.layout.depth * kChunk;
     first_output = uniform(panel * kPanel + warp * kSlab), stride = uniform(panels * kPanel);

@@ -32,7 +32,7 @@ struct Ring {
 };
 
 // The multipliers arrive here once R is packed, and the fetchers wait.
-HASTE_DEVICE Barrier packed_barrier() { return {3, kRoleThreads + kFetcherThreads}; }
+HASTE_DEVICE Barrier packed_barrier() { return {3, kRoleThreads + kProducerThreads}; }
 
 // A multiplier warp fills its part of the ring and of the list, and returns its inverse scale.
 template <class T, bool kBackward>
@@ -78,7 +78,7 @@ HASTE_DEVICE void fetch_stages(const Team& team) {
   const Layout& at = team.plan.layout;
   const Jobs jobs(team, 0);
   Ring ring(team, jobs);
-  Sender sender(team.plan, ring.stages > ring.slots ? min(ring.slots, at.places) : at.places);
+  Producer producer(team.plan, ring.stages > ring.slots ? min(ring.slots, at.places) : at.places);
   const int bytes = kStageSlabs * at.slab_bytes;
   const int scale_bytes = kScaled<T> * team.plan.rows * kStageScaleBytes;
   const int first = jobs.split * ring.job_stages;
@@ -92,29 +92,29 @@ HASTE_DEVICE void fetch_stages(const Team& team) {
 #pragma unroll 1
     for (int i = 0; kScaled<T> && i < ring.job_stages; i += kListedStages) {
       const int size = min(ring.job_stages - i, kListedStages) * scale_bytes;
-      sender.start(size, [&] {
-        sender.share(line_address(sender.operand()), displace(scales, first + i, scale_bytes),
-                     size);
+      producer.start(size, [&] {
+        producer.share(line_address(producer.operand()), displace(scales, first + i, scale_bytes),
+                       size);
       });
     }
 #pragma unroll 1
     for (int i = 0; i < ring.stages; ++i, part.advance(), ring.slot.advance()) {
       const bool streams = i >= ring.slots;
-      sender.start(bytes + scale_bytes + streams * kStageBytes, [&] {
-        sender.share(line_address(sender.operand()), displace(operand, part.now, bytes), bytes);
+      producer.start(bytes + scale_bytes + streams * kStageBytes, [&] {
+        producer.share(line_address(producer.operand()), displace(operand, part.now, bytes), bytes);
         if (kScaled<T>)
-          sender.share(sender.scales(), displace(scales, part.now, scale_bytes), scale_bytes);
+          producer.share(producer.scales(), displace(scales, part.now, scale_bytes), scale_bytes);
         if (!streams) return;
         const int stage = ring.forwards() ? i : ring.stages - 1 - i;
         const bool keeps =
             at.kept == at.chunks() || unsigned(stage - ring.slots) < at.kept / kStageChunks;
-        sender.copy(line_address(ring.slot.now), displace(ring.packed, stage, kStageBytes),
-                    kStageBytes, keeps);
+        producer.copy(line_address(ring.slot.now), displace(ring.packed, stage, kStageBytes),
+                      kStageBytes, keeps);
       });
     }
     part.turn(), ring.slot.turn();
   });
-  sender.finish();
+  producer.finish();
 }
 
 }  // namespace haste::cuda
