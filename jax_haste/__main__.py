@@ -1,8 +1,11 @@
 """`python -m jax_haste`: prints versions and devices, and checks the kernels against XLA."""
 
+import os
 import platform
 import sys
+from collections.abc import Callable
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -10,7 +13,7 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
 import jax_haste
-from jax_haste import _backend, _native
+from jax_haste import _backend, _native, _nvrtc
 
 TOLERANCE = 0.01  # a few times what TF32 may differ by
 
@@ -26,12 +29,37 @@ def difference(cell: jax_haste.RecurrentFunction, params: Any, x: jax.Array) -> 
     return float(jnp.linalg.norm(native - plain) / jnp.linalg.norm(plain))
 
 
+def found_or_why_not(find: Callable[[], str]) -> str:
+    try:
+        return find()
+    except RuntimeError as error:
+        return f"none ({error})"
+
+
+def driver() -> str:
+    major, minor = divmod(_native.driver_version(), 1000)
+    return f"for CUDA {major}.{minor // 10}" + ", with MPS" * _native.uses_mps()
+
+
+def cache() -> str:
+    folder, entries, size = _native.cache_info()
+    if not folder:
+        return "none, as neither JAX_HASTE_CACHE_DIR nor HOME is set"
+    path = Path(folder).absolute()
+    nearest = next(each for each in (path, *path.parents) if os.path.exists(each))
+    writable = nearest.is_dir() and os.access(nearest, os.W_OK)
+    usage = f"{entries} kernels in {size / 2**20:.1f} of {_native.CACHE_BYTES >> 20} MiB"
+    return f"{folder} ({usage})" + ", which cannot be written" * (not writable)
+
+
 def main() -> int:
     versions = ", ".join(f"{name} {version(name)}" for name in ("jax", "jaxlib", "flax"))
     device = jax.local_devices()[0]
     print(f"jax-haste {jax_haste.__version__}, {versions}, Python {platform.python_version()}")
     print(f"device: {device.device_kind} ({jax.local_device_count()} local)")
-    print(f"CUDA architectures: {_native.CUDA_ARCHITECTURES or 'none'}")
+    print(f"CUDA driver: {found_or_why_not(driver)}")
+    print(f"NVRTC: {found_or_why_not(_nvrtc.version)}")
+    print(f"kernel cache: {cache()}")
     print(f"CPU instruction sets: {' '.join(_native.instruction_sets())}")
     if obstacle := _backend.obstacle(_backend.platform_of(device)):
         print(f"self-check FAILED, as the kernels cannot run on this device: {obstacle}")

@@ -8,14 +8,13 @@ from typing import Any
 
 import jax
 
-from jax_haste import _native
+from jax_haste import _native, _nvrtc
 from jax_haste._layer import Settings
 
 TARGET = "jax_haste_recurrence"
 
 jax.ffi.register_ffi_target(TARGET, _native.cpu_handler, platform="cpu")
-if _native.CUDA_ARCHITECTURES:
-    jax.ffi.register_ffi_target(TARGET, _native.cuda_handler, platform="CUDA")
+jax.ffi.register_ffi_target(TARGET, _native.cuda_handlers, platform="CUDA")
 jax.ffi.register_ffi_target_as_batch_partitionable(TARGET)
 
 LIMITS = contextvars.ContextVar("limits", default="")
@@ -37,6 +36,10 @@ def platform_of(device: Any) -> str:
     return "cuda" if is_cuda else device.platform
 
 
+def local_gpus() -> list[Any]:
+    return [device for device in jax.local_devices() if platform_of(device) == "cuda"]
+
+
 @functools.cache
 def obstacle(platform: str) -> str | None:
     """Why the kernels cannot run on a platform, if they cannot."""
@@ -44,14 +47,12 @@ def obstacle(platform: str) -> str | None:
         return None
     if platform != "cuda":
         return "there are kernels only for CPUs and NVIDIA GPUs"
-    if not _native.CUDA_ARCHITECTURES:
-        return "this copy of jax-haste was built without a CUDA compiler"
-    for device in jax.local_devices():  # with no GPU here, the program is meant for elsewhere
-        if platform_of(device) == "cuda":
-            try:
-                _native.check_cuda(device.local_hardware_id)
-            except RuntimeError as error:
-                return f"{error} ({device.device_kind}; built for {_native.CUDA_ARCHITECTURES})"
+    for device in local_gpus():  # With no GPU here, the program is meant for elsewhere.
+        try:
+            _nvrtc.version()
+            _native.check_cuda(device.local_hardware_id)
+        except RuntimeError as error:
+            return f"on the {device.device_kind}, {error}"
     return None
 
 
@@ -63,9 +64,8 @@ def problem(
     batch: int,
     steps: int,
     per_sequence: bool = False,
+    **options: Any,
 ) -> _native.Problem:
     """Raises ValueError if a size is beyond the kernels' limits."""
-    sizes = (groups, batch, steps, settings.hidden, per_sequence)
-    return _native.Problem(
-        settings.cell.native, _native.DType[dtype.name], backward, settings.exact, *sizes
-    )
+    kind = (settings.cell.native, _native.DType[dtype.name], backward, settings.exact)
+    return _native.Problem(*kind, groups, batch, steps, settings.hidden, per_sequence, **options)

@@ -12,7 +12,7 @@ from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
 
-from jax_haste import _backend, _native
+from jax_haste import _backend, _native, _nvrtc
 from jax_haste._buffers import FORWARD_INPUTS, Axes, Pass, axes_of
 from jax_haste._late import inline
 from jax_haste._portable import run_portable
@@ -94,12 +94,45 @@ def _in_memory_order(value: Any, layout: list[int], is_result: bool) -> Any:
     return stablehlo.reshape(tensor, stablehlo.transpose(value, mlir.dense_int_array(order)))
 
 
+def _start_compiling(call: Pass, batch: Batch, operands: dict[str, Any], devices: int) -> None:
+    """Compiles the kernel that the handler will ask for, while XLA compiles the program.
+
+    How XLA will partition the call is not known yet. This assumes that it splits the first batch
+    axis that it can. If it does not, the handler compiles another kernel before the first run.
+    """
+    settings, shape, gpus = call.settings, list(batch.shape), _backend.local_gpus()
+    if not gpus or 0 in shape:
+        return
+    if axes := [i for i, size in enumerate(shape) if size % devices == 0]:
+        shape[axes[0]] //= devices
+    groups, count = (math.prod(shape[i] for i in axes) for axes in (batch.own, batch.shared))
+    buffers, dtype = {*operands, *call.results()}, batch.like.dtype
+    problem = _backend.problem(
+        settings,
+        dtype,
+        call.backward,
+        groups,
+        count,
+        batch.steps,
+        per_sequence=count != shape[-1] or batch.rank - 1 in batch.own,
+        relu=settings.activation == "relu",
+        narrow_vectors=operands["vectors"].dtype == dtype,
+        saves=call.saves,
+        history=("history_h" in buffers, "history_c" in buffers),
+        zoneout=settings.blends,
+        control_width=operands["control"].shape[-1] if "control" in operands else 0,
+    )
+    _nvrtc.start_compiling(problem, gpus[0].local_hardware_id, settings.limits)
+
+
 def _custom_call(platform: str, ctx: Any, values: dict[str, Any], call: Pass) -> Sequence[Any]:
     settings = call.settings
     operands = {n: a for n, a in zip(values, ctx.avals_in, strict=True) if n not in FORWARD_INPUTS}
     batch = Batch(operands)
     static = all(isinstance(size, int) for size in batch.like.shape)
     devices = device_count(ctx) if static else 1
+    if platform == "cuda" and static:
+        _start_compiling(call, batch, operands, devices)
     # The partitioner splits every operand's batch axes, so each shard needs a copy of shared
     # weights and of the workspace. It never holds more than its own.
     copies = [min(size, devices) if devices > 1 else 1 for size in batch.shape]
@@ -143,6 +176,8 @@ def _custom_call(platform: str, ctx: Any, values: dict[str, Any], call: Pass) ->
         zoneout=np.float64(settings.blends[0]),
         cell_zoneout=np.float64(settings.blends[1]),
         limits=settings.limits,
+        # MPS keeps the call out of CUDA graphs, so JAX's compilation cache must tell it apart.
+        mps=platform == "cuda" and _native.uses_mps(),
     )
     return [
         _in_memory_order(value, layouts[name], True) if permutes else value

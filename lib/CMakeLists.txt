@@ -1,4 +1,4 @@
-# The back ends compile each cell's kernels on their own, so that the build runs in parallel.
+# The CPU back end compiles each cell's kernels on their own, so that the build runs in parallel.
 file(READ cells/registry.h registry)
 string(REGEX MATCH "using Cells =[ \n]*std::tuple<([^>]*)>" registry "${registry}")
 string(REGEX MATCHALL "[A-Za-z0-9]+" HASTE_CELLS "${CMAKE_MATCH_1}")

@@ -24,7 +24,8 @@
 
 namespace haste {
 
-// Defaults. Each cell also sets kName, kGates, kVectors and kSaved.
+// Defaults. Each cell also sets kName, kGates, kVectors, kSaved and kSource, which is the text that
+// defines it as ::Cell for a GPU kernel that is compiled at run time.
 struct CellDefaults {
   static constexpr int kStates = 1;
   static constexpr int kNorms = 0;                // LayerNorms inside the step

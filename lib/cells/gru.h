@@ -8,6 +8,7 @@ namespace haste {
 // Vectors: the sum of both biases for z and for r, then n's bias and n's recurrent bias.
 struct Gru : CellDefaults {
   static constexpr const char* kName = "gru";
+  static constexpr const char* kSource = "#include <cells/gru.h>\nusing Cell = haste::Gru;";
   static constexpr int kGates = 3, kVectors = 4, kSaved = 4;
   static constexpr bool kSplitsGradient = true, kReadsPrevious = true;
 

@@ -8,6 +8,7 @@ namespace haste {
 // Vectors: the bias, then u.
 struct IndRnn : SimpleRnn {
   static constexpr const char* kName = "indrnn";
+  static constexpr const char* kSource = "#include <cells/indrnn.h>\nusing Cell = haste::IndRnn;";
   static constexpr int kVectors = 2;
   static constexpr bool kDense = false, kReadsPrevious = true;
 

@@ -9,6 +9,7 @@ namespace haste {
 template <bool kNormalizesC>
 struct BasicLstm : CellDefaults {
   static constexpr const char* kName = "lstm";
+  static constexpr const char* kSource = "#include <cells/lstm.h>\nusing Cell = haste::Lstm;";
   static constexpr int kGates = 4, kStates = 2, kNorms = kNormalizesC;
   static constexpr int kVectors = 4 + 2 * kNormalizesC, kSaved = 5 + kNormalizesC;
 

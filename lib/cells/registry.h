@@ -1,4 +1,4 @@
-// The list of cells. The build reads it too, and compiles each cell's kernels on their own.
+// The list of cells. The build reads it too, and compiles each cell's CPU kernels on their own.
 #pragma once
 
 #include <stdexcept>
@@ -17,28 +17,24 @@ namespace haste {
 
 using Cells = std::tuple<Lstm, Gru, SimpleRnn, IndRnn, LayerNormLstm, LayerNormGru>;
 
-// Calls f(Cell{}, index) for every cell.
+// Calls f(Cell{}) for every cell.
 template <class F>
 void for_each_cell(F&& f) {
-  int index = 0;
-  std::apply([&](auto... cells) { (f(cells, index++), ...); }, Cells{});
+  std::apply([&](auto... cells) { (f(cells), ...); }, Cells{});
 }
 
 // Calls f(Cell{}) for the cell that `info` describes.
 template <class F>
 void with_cell(const CellInfo& info, F&& f) {
-  for_each_cell([&](auto cell, int index) {
-    if (index == info.index) f(cell);
+  for_each_cell([&](auto cell) {
+    if (std::string_view(cell.kName) == info.name) f(cell);
   });
 }
 
 inline CellInfo find_cell(std::string_view name) {
   CellInfo info{};
-  for_each_cell([&](auto cell, int index) {
-    using C = decltype(cell);
-    if (name != C::kName) return;
-    info = {index,     C::kName,  C::kGates, C::kStates,         C::kVectors,
-            C::kSaved, C::kNorms, C::kDense, C::kSplitsGradient, C::kReadsPrevious};
+  for_each_cell([&](auto cell) {
+    if (name == cell.kName) info = info_of<decltype(cell)>();
   });
   if (!info.name) throw std::invalid_argument("unknown cell '" + std::string(name) + "'");
   return info;

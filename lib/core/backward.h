@@ -53,7 +53,7 @@ struct Backward : PassBase<Cell, T, X, true> {
         all = all + select(control.active(), planes[Cell::kSaved], X(0)) + step.received[0];
       const Real blend = fixed.blends[s];
       fresh[s] = select(control.updates(s), X(1 - blend) * all, X(0));
-      held[s] = select(control.updates(s), blend != 0 ? X(blend) * all : X(0), all);
+      held[s] = select(control.updates(s), fixed.has_zoneout[s] ? X(blend) * all : X(0), all);
     }
     Outputs out;
     Cell::backward(row, fixed.vectors, planes, planes[kInputs - 1], fresh, out.projected, out.sent,

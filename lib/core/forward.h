@@ -48,7 +48,7 @@ struct Forward : PassBase<Cell, T, X, false> {
     HASTE_UNROLL
     for (int s = 0; s < Cell::kStates; ++s) {
       const Real blend = step.fixed.blends[s];
-      if (blend != 0) fresh[s] = X(blend) * old[s] + X(1 - blend) * fresh[s];
+      if (step.fixed.has_zoneout[s]) fresh[s] = X(blend) * old[s] + X(1 - blend) * fresh[s];
       carry.state[s] = select(control.updates(s), fresh[s], old[s]);
     }
     out.sent[0] = carry.state[0], out.previous = old[0];

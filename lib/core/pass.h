@@ -59,12 +59,12 @@ struct PassBase : RowMaths<kBackward_, X_> {
                                    std::conditional_t<(X::kLanes > 4), uint64_t, uint32_t>>;
   static constexpr Flags kEveryLane = Flags(-1) / 0xff;
 
-  // What stays the same over a sequence. A back end may replace options with constants.
+  // What stays the same over a sequence.
   struct Constants {
     X vectors[Cell::kVectors];
     int lanes = 0;                       // how many lanes are units of the layer
     Flags idle = kEveryLane * kPadding;  // the other lanes count as padding
-    bool relu, saves, has_history[Cell::kStates], starts_row;
+    bool relu, saves, has_history[Cell::kStates], has_zoneout[Cell::kStates], starts_row;
     Real blends[Cell::kStates];
 
     // The units' addresses at position 0 of the step buffers.
@@ -76,8 +76,7 @@ struct PassBase : RowMaths<kBackward_, X_> {
     // Plane j of position `at`, in a buffer of [..., kPlanes, W].
     template <int kPlanes = 1, class E>
     HASTE_INLINE E* plane(E* first, Position at, int j = 0) const {
-      first = displace(first, at, width * (kPlanes * sizeof(E)));
-      return j == 0 ? first : displace(first, width, j * sizeof(E));
+      return displace(first, at, width * (kPlanes * sizeof(E))) + size_t(j) * width;
     }
     HASTE_INLINE Real* scales_at(Position at) const {
       return displace(scales, at, kMaxNorms * sizeof(Real));
@@ -96,30 +95,25 @@ struct PassBase : RowMaths<kBackward_, X_> {
     }
   };
 
-  // Sets the addresses among the constants.
-  static HASTE_INLINE void locate(const Call& call, int unit, Constants& fixed) {
+  // A place that is not `live` reads nothing and has no lanes.
+  static HASTE_INLINE Constants constants(const Call& call, const Place& place, bool live = true) {
+    Constants fixed{};
+    fixed.relu = call.relu, fixed.saves = call.saves, fixed.starts_row = place.unit == 0;
+    fixed.width = call.width, fixed.control_width = call.control_width;
     const auto at_unit = [&](void* buffer, auto element) {
-      return displace(static_cast<decltype(element)*>(buffer), unit, sizeof(element));
+      return displace(static_cast<decltype(element)*>(buffer), place.unit, sizeof(element));
     };
     fixed.projected = at_unit(call.projected, T{}), fixed.output = at_unit(call.output, T{});
     fixed.saved = at_unit(call.saved, T{}), fixed.previous = at_unit(call.previous, T{});
     fixed.product_gradient = at_unit(call.product_gradient, T{});
     fixed.scales = static_cast<Real*>(call.scales);
-    fixed.control = displace(static_cast<const uint8_t*>(call.control), unit,
+    fixed.control = displace(static_cast<const uint8_t*>(call.control), place.unit,
                              call.control_width > kNarrowControl);
     HASTE_UNROLL
-    for (int s = 0; s < Cell::kStates; ++s) fixed.history[s] = at_unit(call.history[s], Real{});
-  }
-
-  // A place that is not `live` reads nothing and has no lanes.
-  static HASTE_INLINE Constants constants(const Call& call, const Place& place, bool live = true) {
-    Constants fixed{};
-    fixed.relu = call.relu, fixed.saves = call.saved, fixed.starts_row = place.unit == 0;
-    fixed.width = call.width, fixed.control_width = call.control_width;
-    locate(call, place.unit, fixed);
-    HASTE_UNROLL
     for (int s = 0; s < Cell::kStates; ++s) {
-      fixed.has_history[s] = live && call.history[s];
+      fixed.history[s] = at_unit(call.history[s], Real{});
+      fixed.has_history[s] = live && call.has_history[s];
+      fixed.has_zoneout[s] = call.has_zoneout[s];
       fixed.blends[s] = call.template blend<Real>(s);
     }
     if (!live) return fixed;

@@ -1,15 +1,15 @@
 // The few helpers that host and device code share.
 #pragma once
 
+#ifdef __CUDACC_RTC__
+#include "cuda/device/standard.cuh"
+#define HASTE_INLINE __device__ __forceinline__
+#define HASTE_UNROLL _Pragma("unroll")
+#else
 #include <cstddef>
 #include <cstdint>
 #include <type_traits>
 #include <utility>
-
-#ifdef __CUDACC__
-#define HASTE_INLINE __host__ __device__ __forceinline__
-#define HASTE_UNROLL _Pragma("unroll")
-#else
 #define HASTE_INLINE inline __attribute__((always_inline))
 #define HASTE_UNROLL _Pragma("GCC unroll 16")
 #endif
@@ -29,6 +29,11 @@ HASTE_INLINE constexpr A round_up(A a, B b) {
 template <class A>
 HASTE_INLINE constexpr A smaller(A a, A b) {
   return b < a ? b : a;
+}
+
+template <class A>
+HASTE_INLINE constexpr A larger(A a, A b) {
+  return a < b ? b : a;
 }
 
 // A buffer's address plus a * b bytes. On a GPU this is one instruction, unless the compiler is

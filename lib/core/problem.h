@@ -29,7 +29,7 @@ constexpr int kWidthMultiple = 8;  // rows in memory are padded to this many uni
 constexpr int kMaxHidden = 1 << 20;
 constexpr int64_t kMaxSteps = 1 << 30;
 constexpr int64_t kMaxSequences = 1 << 30;
-constexpr int64_t kMaxPositions = UINT32_MAX;  // sequences times steps
+constexpr int64_t kMaxPositions = 0xffffffff;  // sequences times steps
 constexpr int kMaxStates = 2;
 constexpr int kMaxNorms = 2;
 
@@ -42,13 +42,19 @@ enum ControlBit : uint8_t {
 };
 constexpr int kNarrowControl = 4;  // equal bytes per step, when no unit has bits of its own
 
-// A cell's constants at run time. cells/cell.h gives their meanings.
+// A cell's constants as values. cells/cell.h gives their meanings.
 struct CellInfo {
-  int index;  // in the registry
   const char* name;
+  const char* source;
   int gates, states, vectors, saved, norms;
   bool dense, splits_gradient, reads_previous;
 };
+
+template <class Cell>
+constexpr CellInfo info_of() {
+  return {Cell::kName,  Cell::kSource, Cell::kGates, Cell::kStates,         Cell::kVectors,
+          Cell::kSaved, Cell::kNorms,  Cell::kDense, Cell::kSplitsGradient, Cell::kReadsPrevious};
+}
 
 // A number in both precisions, because converting it inside a GPU's loop is slow.
 struct Rate {
@@ -57,8 +63,8 @@ struct Rate {
   constexpr Rate(double value = 0) : single(float(value)), full(value) {}
 };
 
-// The sizes and options of a pass. Each of `groups` sets of weights serves `batch` sequences.
-struct Problem {
+// The part of a problem that a GPU kernel is compiled for.
+struct Variant {
   CellInfo cell;
   DType dtype;
   bool backward;
@@ -70,24 +76,41 @@ struct Problem {
   // Whether the vectors have the layer's dtype, and not real_of(dtype). A 16-bit bias that needs no
   // arithmetic comes as it is, which saves the launch that would convert it.
   bool narrow_vectors;
+  bool saves;                    // whether the call has the buffers from `saved` to `scales`
+  bool has_history[kMaxStates];  // whether it has that state's `history` buffer
+  bool has_zoneout[kMaxStates];  // whether that state's rate in Problem::zoneout applies
+  int hidden, width;             // H, and H rounded up to kWidthMultiple
+  int control_width;             // 0, kNarrowControl or width
+
+  constexpr DType vector_dtype() const { return narrow_vectors ? dtype : real_of(dtype); }
+
+  // The recurrent product of a step maps sent_planes() rows of width to received_planes().
+  constexpr int sent_planes() const { return backward ? cell.gates : 1; }
+  constexpr int received_planes() const { return backward ? 1 : cell.gates; }
+
+  // The planes that a step reads from memory: see Pass::input().
+  constexpr int input_planes() const {
+    return backward ? cell.saved + 1 + cell.reads_previous : cell.gates;
+  }
+};
+
+// The sizes and options of a pass. Each of `groups` sets of weights serves `batch` sequences.
+struct Problem : Variant {
   int groups, batch, steps;
-  int inner;          // sequences between one step and the next in memory: 1 when batch-major
-  int hidden, width;  // H, and H rounded up to kWidthMultiple
-  int control_width;  // 0, kNarrowControl or width
+  int inner;                 // sequences between one step and the next in memory: 1 if batch-major
   Rate zoneout[kMaxStates];  // in evaluation: state = rate * old + (1 - rate) * new
+
+  constexpr void set_zoneout(int state, double rate) {
+    zoneout[state] = rate, has_zoneout[state] = rate != 0;
+  }
 
   template <class Real>
   HASTE_INLINE Real blend(int state) const {
+    if (!has_zoneout[state]) return 0;
     return std::is_same_v<Real, float> ? Real(zoneout[state].single) : Real(zoneout[state].full);
   }
 
-  DType vector_dtype() const { return narrow_vectors ? dtype : real_of(dtype); }
-
   HASTE_INLINE int64_t sequences() const { return int64_t{groups} * batch; }
-
-  // The recurrent product of a step maps sent_planes() rows of width to received_planes().
-  HASTE_INLINE int sent_planes() const { return backward ? cell.gates : 1; }
-  HASTE_INLINE int received_planes() const { return backward ? 1 : cell.gates; }
 };
 
 // The memory of a pass, all 16-byte aligned. With W = width and G gates, the leading axes are
@@ -125,11 +148,5 @@ struct Buffers {
 };
 
 struct Call : Problem, Buffers {};
-
-// Whether a call has none of the options that a lean loop leaves out.
-template <class Real = float>
-HASTE_INLINE bool is_lean(const Call& call) {
-  return !call.history[0] && !call.history[1] && !call.blend<Real>(0) && !call.blend<Real>(1);
-}
 
 }  // namespace haste

@@ -114,11 +114,12 @@ struct Row {
                total<kPlanes>([&](int j) { return gradients[j] * normal[j]; }),
                total<kPlanes>([&](int j) { return normal[j]; })};
     } else if constexpr (kTurn < kStage) {
-      const X scale = select(X::first(lanes), X(scales[kNorm]), X(0));
+      // Lanes beyond the layer's units see no resets, so a NaN in the row's statistics must not
+      // stay in them. A product with zero would keep it.
       HASTE_UNROLL
       for (int j = 0; j < kPlanes; ++j) {
-        gradients[j] =
-            (gradients[j] - X(known[kTurn].first) - normal[j] * X(known[kTurn].second)) * scale;
+        const X centred = gradients[j] - X(known[kTurn].first) - normal[j] * X(known[kTurn].second);
+        gradients[j] = select(X::first(lanes), centred * X(scales[kNorm]), X(0));
       }
     }
   }

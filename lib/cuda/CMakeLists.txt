@@ -1,13 +1,16 @@
-add_library(haste_planner STATIC planner/limits.cc planner/plan.cc planner/layout.cc planner/cost.cc)
+# Only host code is built here. The kernels travel as text, which NVRTC compiles at run time.
+set(root "${PROJECT_SOURCE_DIR}/lib")
+file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE "${root}"
+     "${root}/*.cuh" "${root}/cells/*.h" "${root}/core/*.h" planner/plan.h planner/*_layout.h
+     "${root}/include/haste/dtype.h" "${root}/standalone/vector_table.h")
+list(TRANSFORM headers PREPEND "${root}/" OUTPUT_VARIABLE paths)
+set(script "${PROJECT_SOURCE_DIR}/cmake/EmbedHeaders.cmake")
+add_custom_command(
+  OUTPUT headers.cc DEPENDS ${paths} "${script}" VERBATIM
+  COMMAND "${CMAKE_COMMAND}" "-DROOT=${root}" "-DHEADERS=${headers}" -DOUTPUT=headers.cc -P "${script}")
 
-if(HASTE_HAS_CUDA)
-  add_library(haste_cuda STATIC runtime/device.cu runtime/run.cu)
-  foreach(HASTE_CELL ${HASTE_CELLS})
-    configure_file(runtime/instances.cu.in ${HASTE_CELL}.cu)
-    target_sources(haste_cuda PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/${HASTE_CELL}.cu")
-  endforeach()
-  find_package(CUDAToolkit REQUIRED)
-  set_target_properties(haste_cuda PROPERTIES CUDA_RUNTIME_LIBRARY Static)
-  target_compile_options(haste_cuda PRIVATE --expt-relaxed-constexpr)
-  target_link_libraries(haste_cuda PUBLIC haste_planner CUDA::cudart_static)
-endif()
+add_library(haste_cuda STATIC
+  planner/cost.cc planner/limits.cc planner/planner.cc
+  runtime/device.cc runtime/disk_cache.cc runtime/driver.cc runtime/kernel.cc runtime/nvrtc.cc
+  runtime/run.cc runtime/source.cc "${CMAKE_CURRENT_BINARY_DIR}/headers.cc")
+target_link_libraries(haste_cuda PUBLIC Threads::Threads ${CMAKE_DL_LIBS})

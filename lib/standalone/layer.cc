@@ -1,7 +1,10 @@
+#include <nvrtc.h>
+
 #include <algorithm>
+#include <future>
+#include <optional>
 
 #include "core/check.h"
-#include "cuda/runtime/kernels.h"
 #include "cuda/runtime/run.h"
 #include "standalone/cells.h"
 
@@ -21,6 +24,39 @@ struct Arena {
   }
 };
 
+int current_device() {
+  int ordinal;
+  check(cudaGetDevice(&ordinal), "find a device");
+  return ordinal;
+}
+
+Problem problem_of(const Config& config, int steps, bool backward, bool saves, bool masked) {
+  Problem problem{};
+  problem.cell = find_cell(kCellTraits[int(config.cell)].name);
+  problem.dtype = config.dtype, problem.exact = config.exact, problem.relu = config.relu;
+  problem.backward = backward, problem.saves = saves, problem.inner = config.batch;
+  problem.set_zoneout(0, config.zoneout);
+  set_sizes(problem, 1, config.batch, steps, config.hidden_size);
+  problem.control_width = masked ? problem.width : 0;
+  return problem;
+}
+
+// Compiles and loads, side by side, every kernel that a call of the layer may need.
+void load_kernels(const Config& config) {
+  problem_of(config, config.steps, false, false, false);  // Bad sizes throw before CUDA starts.
+  cuda::set_nvrtc_files({cuda::file_of(reinterpret_cast<const void*>(nvrtcVersion))});
+  const int ordinal = current_device();
+  std::vector<std::future<void>> loads;
+  for (const bool masked : {false, true}) {
+    for (const auto& [backward, saves] : {std::pair(false, false), {false, true}, {true, true}}) {
+      const Problem problem = problem_of(config, config.steps, backward, saves, masked);
+      loads.push_back(std::async(std::launch::async, [=] { cuda::load_pass(problem, ordinal); }));
+    }
+  }
+  load_surround(config.dtype, ordinal);
+  for (std::future<void>& load : loads) load.get();
+}
+
 // One pass over `count` steps from step `first` on.
 class Run {
  public:
@@ -33,12 +69,9 @@ class Run {
         config_(config),
         sequence_(sequence),
         first_(first),
+        call_{problem_of(config, count, backward, sequence.reserve, sequence.zoneout_mask), {}},
         surround_{call_, context.blas, context.stream} {
-    const CellInfo cell = call_.cell = find_cell(kCellTraits[int(config.cell)].name);
-    call_.dtype = config.dtype, call_.backward = backward, call_.exact = config.exact,
-    call_.relu = config.relu;
-    call_.zoneout[0] = config.zoneout, call_.inner = config.batch;
-    set_sizes(call_, 1, config.batch, count, config.hidden_size);
+    const CellInfo& cell = call_.cell;
     element_ = size_of(config.dtype), real_ = size_of(real_of(config.dtype));
     rows_ = size_t(count) * config.batch, padded_ = call_.width != call_.hidden;
 
@@ -62,7 +95,7 @@ class Run {
   void forward(const Parameters& parameters, State state, void* y) {
     prepare(parameters, state, y);
     if (padded_)
-      cuda::check(
+      check(
           cudaMemsetAsync(call_.projected, 0, rows_ * gates(call_.projected).pitch * element_,
                           surround_.stream),
           "clear xW");
@@ -136,7 +169,7 @@ class Run {
             transposed};
   }
 
-  // Points the call at the caller's buffers, or at padded copies of them.
+  // Finds the kernels, and points the call at the caller's buffers or at padded copies of them.
   void prepare(const Parameters& parameters, State state, const void* output) {
     const VectorTable vectors = vector_table(config_, call_.cell, parameters);
     const void* const needed[] = {scratch.buffer,
@@ -153,9 +186,11 @@ class Run {
             "bytes");
       }
     }
+    device_ = current_device();
+    context_.emplace(cuda::device_at(device_).handle);
+    surround_.kernels = &load_surround(config_.dtype, device_);
     surround_.gather_vectors(call_.vectors, vectors);
     if (sequence_.zoneout_mask) {
-      call_.control_width = call_.width;
       surround_.write_control(
           call_.control, reinterpret_cast<uint8_t*>(step_of(sequence_.zoneout_mask, call_.hidden)));
     }
@@ -169,7 +204,7 @@ class Run {
       call_.output = step_of(output, call_.hidden * element_);
     } else if (call_.cell.dense) {
       const size_t row = size_t(call_.cell.gates) * call_.width * element_;
-      cuda::check(cudaMemsetAsync(call_.recurrent, 0, call_.width * row, surround_.stream),
+      check(cudaMemsetAsync(call_.recurrent, 0, call_.width * row, surround_.stream),
                   "clear R");
       surround_.widen(call_.recurrent, parameters.recurrent,
                       size_t(call_.hidden) * call_.cell.gates, element_);
@@ -177,17 +212,18 @@ class Run {
   }
 
   void recur(State state) const {
-    cuda::run(call_, cuda::make_plan(call_, cuda::current_limits()), surround_.stream);
+    cuda::load_pass(call_, device_).run(call_, surround_.stream);
     for (int s = 0; padded_ && s < call_.cell.states; ++s)
       surround_.narrow(s ? state.c : state.h, call_.carry_out[s], config_.batch, real_);
   }
 
   const Config& config_;
   const Sequence& sequence_;
-  int first_, element_, real_;
+  int first_, element_, real_, device_ = 0;
+  std::optional<cuda::ContextScope> context_;  // for a thread that has not used CUDA yet
   size_t rows_;
   bool padded_;
-  Call call_{};
+  Call call_;
   Surround surround_;
   void *normal_, *input_scales_;  // of the input's LayerNorm, in the reserve
 };
@@ -205,7 +241,7 @@ Layer::Layer(const Config& config) : config_(config) {
   in_range("the input size", config.input_size, 1, INT32_MAX);
   if (!(config.zoneout >= 0 && config.zoneout <= 1))
     throw std::invalid_argument("zoneout must be from 0 to 1");
-  reserve_bytes();  // checks the other sizes
+  standalone::load_kernels(config);
 }
 
 size_t Layer::workspace_bytes() const {

@@ -4,15 +4,21 @@
 #include <cublas_v2.h>
 
 #include "core/problem.h"
+#include "cuda/runtime/kernel.h"
+#include "standalone/vector_table.h"
 
 namespace haste::standalone {
 
-constexpr int kMaxVectors = 10;
+// Throws "CUDA could not <action>" with the reason, unless the status is success.
+void check(cudaError_t status, const char* action);
 
-// Each of a cell's vectors is the sum of up to two runs of H values of parameters.
-struct VectorTable {
-  void* parts[kMaxVectors][2];
+// The kernels of surround.cuh for one dtype, on one device.
+struct SurroundKernels {
+  cuda::Kernel control, gather, scatter, normalize, gamma_gradient, normalize_gradient;
 };
+
+// Only the first call with these arguments is slow.
+const SurroundKernels& load_surround(DType dtype, int ordinal);
 
 // Row-major. `pitch` elements lie between rows, and `gate_pitch` between the matrices of a batch.
 struct Matrix {
@@ -26,6 +32,7 @@ struct Surround {
   const Problem& problem;
   cublasHandle_t blas;
   cudaStream_t stream;
+  const SurroundKernels* kernels = nullptr;
 
   // For each of `count` gates, c [m, n] = a [m, k] * b [k, n], plus c if it `adds`.
   void multiply(int count, int64_t m, int64_t n, int64_t k, Matrix a, Matrix b, Matrix c,

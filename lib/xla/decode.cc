@@ -34,6 +34,7 @@ class NamedBuffers {
       entries_.push_back({names.substr(0, end), role, buffer, false});
       names.remove_prefix(std::min(end + 1, names.size()));
     };
+    entries_.reserve(operands.size() + results.size());
     for (size_t i = 0; i < operands.size(); ++i) {
       add(Role::kOperand, checked(operands.get<ffi::AnyBuffer>(i)));
     }
@@ -122,28 +123,23 @@ void bind_buffers(Call& call, const Binder& bind) {
 
   call.projected = bind("projected", forward_in, type, Axes::kStep, {gates});
   call.output = bind("output", forward_out, type, Axes::kStep, {width});
-  call.narrow_vectors = buffers.take("vectors", in).element_type() != real;
   call.vectors = bind("vectors", in, kTypes[int(call.vector_dtype())], Axes::kGroup, {vectors});
   if (cell.dense) call.recurrent = bind("recurrent", in, type, Axes::kGroup, {width, gates});
   if (buffers.has("reverse")) call.reverse = bind("reverse", in, ffi::U8, Axes::kGroup, {1});
-  if (buffers.has("control")) {
-    const auto shape = buffers.take("control", in).dimensions();
-    const bool narrow = shape.size() > 0 && shape.back() == kNarrowControl;
-    call.control_width = narrow ? kNarrowControl : width;
+  if (call.control_width) {
     call.control = bind("control", in, ffi::U8, Axes::kStep, {call.control_width});
   }
-  const bool writes_history = !call.backward && buffers.has("history_h");
   for (int s = 0; s < cell.states; ++s) {
     const std::string suffix = s == 0 ? "_h" : "_c";
     call.carry_out[s] = bind("carry_out" + suffix, out, real, Axes::kSequence, {width});
     if (buffers.has("carry_in" + suffix)) {
       call.carry_in[s] = bind("carry_in" + suffix, in, real, Axes::kSequence, {width});
     }
-    if (call.backward ? buffers.has("history" + suffix) : writes_history) {
+    if (call.has_history[s]) {
       call.history[s] = bind("history" + suffix, forward_out, real, Axes::kStep, {width});
     }
   }
-  if (call.backward || buffers.has("saved")) {
+  if (call.saves) {
     call.saved = bind("saved", forward_out, type, Axes::kStep, {cell.saved * width});
     call.previous = bind("previous", forward_out, type, Axes::kStep, {width});
     if (cell.norms) call.scales = bind("scales", forward_out, real, Axes::kStep, {kMaxNorms});
@@ -159,22 +155,34 @@ void bind_buffers(Call& call, const Binder& bind) {
   buffers.expect_all_taken();
 }
 
-}  // namespace
+// Reads the options that the presence, type or size of a buffer gives.
+void find_options(Problem& problem, NamedBuffers& buffers) {
+  const ffi::DataType real = kTypes[int(real_of(problem.dtype))];
+  problem.narrow_vectors = buffers.take("vectors", Role::kOperand).element_type() != real;
+  problem.saves = problem.backward || buffers.has("saved");
+  // Forward writes every state's history or none. Backward reads those that have gradients.
+  problem.has_history[0] = buffers.has("history_h");
+  problem.has_history[1] = problem.cell.states > 1 && (problem.backward ? buffers.has("history_c") : problem.has_history[0]);
+  if (buffers.has("control")) {
+    const auto shape = buffers.take("control", Role::kOperand).dimensions();
+    const bool narrow = shape.size() > 0 && shape.back() == kNarrowControl;
+    problem.control_width = narrow ? kNarrowControl : problem.width;
+  }
+}
 
-Call decode(ffi::RemainingArgs operands, ffi::RemainingRets results, ffi::Dictionary attributes) {
-  Call call{};
-  call.cell = find_cell(attribute<std::string_view>(attributes, "cell"));
-  call.backward = attribute<bool>(attributes, "backward");
-  call.exact = attribute<bool>(attributes, "exact");
-  call.relu = attribute<bool>(attributes, "relu");
-  call.zoneout[0] = attribute<double>(attributes, "zoneout");
-  call.zoneout[1] = attribute<double>(attributes, "cell_zoneout");
+// Fills in the problem, and returns what binds its buffers.
+Binder read_problem(Problem& problem, NamedBuffers& buffers, const ffi::Dictionary& attributes) {
+  problem.cell = find_cell(attribute<std::string_view>(attributes, "cell"));
+  problem.backward = attribute<bool>(attributes, "backward");
+  problem.exact = attribute<bool>(attributes, "exact");
+  problem.relu = attribute<bool>(attributes, "relu");
+  problem.set_zoneout(0, attribute<double>(attributes, "zoneout"));
+  problem.set_zoneout(1, attribute<double>(attributes, "cell_zoneout"));
 
-  NamedBuffers buffers(attribute<std::string_view>(attributes, "buffers"), operands, results);
-  const auto& projected = buffers.take("projected", call.backward ? Role::kResult : Role::kOperand);
+  const auto& projected = buffers.take("projected", problem.backward ? Role::kResult : Role::kOperand);
   const auto* type = std::find(std::begin(kTypes), std::end(kTypes), projected.element_type());
   if (type == std::end(kTypes)) refuse("projected", "must have a floating-point dtype");
-  call.dtype = DType(type - kTypes);
+  problem.dtype = DType(type - kTypes);
 
   const auto shape = projected.dimensions();
   const int rank = in_range("the number of batch axes", int64_t(shape.size()) - 2, 1, 62);
@@ -185,11 +193,26 @@ Call decode(ffi::RemainingArgs operands, ffi::RemainingRets results, ffi::Dictio
   }
   int64_t groups = 1, batch = 1;
   for (int i = 0; i < rank; ++i) (group_axes >> i & 1 ? groups : batch) *= shape[i];
-  set_sizes(call, groups, batch, shape[rank], attribute<int64_t>(attributes, "hidden"));
-  call.per_sequence = batch != shape[rank - 1] || group_axes >> (rank - 1);
-  call.inner = time_major ? int(shape[rank - 1]) : 1;
+  set_sizes(problem, groups, batch, shape[rank], attribute<int64_t>(attributes, "hidden"));
+  problem.per_sequence = batch != shape[rank - 1] || group_axes >> (rank - 1);
+  problem.inner = time_major ? int(shape[rank - 1]) : 1;
+  find_options(problem, buffers);
+  return {buffers, shape.first(rank), group_axes, problem.steps};
+}
 
-  bind_buffers(call, {buffers, shape.first(rank), group_axes, call.steps});
+}  // namespace
+
+Problem decode_problem(ffi::RemainingArgs operands, ffi::RemainingRets results, ffi::Dictionary attributes) {
+  Problem problem{};
+  NamedBuffers buffers(attribute<std::string_view>(attributes, "buffers"), operands, results);
+  read_problem(problem, buffers, attributes);
+  return problem;
+}
+
+Call decode(ffi::RemainingArgs operands, ffi::RemainingRets results, ffi::Dictionary attributes) {
+  Call call{};
+  NamedBuffers buffers(attribute<std::string_view>(attributes, "buffers"), operands, results);
+  bind_buffers(call, read_problem(call, buffers, attributes));
   return call;
 }
 

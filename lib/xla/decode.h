@@ -25,6 +25,10 @@ namespace haste::binding {
 
 namespace ffi = ::xla::ffi;
 
+// The call's problem alone, which is quick: it checks little, and needs no buffer's address.
+Problem decode_problem(ffi::RemainingArgs operands, ffi::RemainingRets results,
+                       ffi::Dictionary attributes);
+
 // Throws std::invalid_argument, having read no buffer, unless each has the right type and shape.
 Call decode(ffi::RemainingArgs operands, ffi::RemainingRets results, ffi::Dictionary attributes);
 

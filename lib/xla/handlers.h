@@ -4,4 +4,5 @@
 #include "xla/ffi/api/ffi.h"
 
 XLA_FFI_DECLARE_HANDLER_SYMBOL(haste_cpu_handler);
-XLA_FFI_DECLARE_HANDLER_SYMBOL(haste_cuda_handler);
+XLA_FFI_DECLARE_HANDLER_SYMBOL(haste_cuda_initialize);
+XLA_FFI_DECLARE_HANDLER_SYMBOL(haste_cuda_execute);

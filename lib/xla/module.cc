@@ -1,5 +1,6 @@
 // jax_haste._native: the handlers, and what Python must know to call them.
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
@@ -8,11 +9,8 @@
 #include "core/check.h"
 #include "core/row.h"
 #include "cpu/run.h"
-#include "cuda/planner/plan.h"
+#include "xla/cuda_module.h"
 #include "xla/handlers.h"
-#ifdef HASTE_CUDA_ARCHITECTURES
-#include "cuda/runtime/run.h"
-#endif
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -46,18 +44,27 @@ void bind_problem(nb::module_& m) {
       .def_ro("splits_gradient", &CellInfo::splits_gradient);
   m.def("find_cell", &find_cell);
 
+  // The options change a GPU's kernel, but not its plan or any workspace.
   nb::class_<Problem>(m, "Problem")
       .def(
           "__init__",
           [](Problem* self, std::string_view cell, DType dtype, bool backward, bool exact,
-             int64_t groups, int64_t batch, int64_t steps, int64_t hidden, bool per_sequence) {
+             int64_t groups, int64_t batch, int64_t steps, int64_t hidden, bool per_sequence,
+             bool relu, bool narrow_vectors, bool saves, std::array<bool, kMaxStates> history,
+             std::array<double, kMaxStates> zoneout, int control_width) {
             new (self) Problem{};
             self->cell = find_cell(cell), self->dtype = dtype;
             self->backward = backward, self->exact = exact, self->per_sequence = per_sequence;
+            self->relu = relu, self->narrow_vectors = narrow_vectors;
+            self->saves = saves || backward, self->control_width = control_width;
+            for (int s = 0; s < kMaxStates; ++s)
+              self->has_history[s] = history[s], self->set_zoneout(s, zoneout[s]);
             set_sizes(*self, groups, batch, steps, hidden);
           },
           "cell"_a, "dtype"_a, "backward"_a, "exact"_a, "groups"_a, "batch"_a, "steps"_a,
-          "hidden"_a, "per_sequence"_a = false);
+          "hidden"_a, "per_sequence"_a = false, nb::kw_only(), "relu"_a = false,
+          "narrow_vectors"_a = false, "saves"_a = false, "history"_a = std::array{false, false},
+          "zoneout"_a = std::array{0.0, 0.0}, "control_width"_a = 0);
 }
 
 void bind_cpu(nb::module_& m) {
@@ -67,33 +74,11 @@ void bind_cpu(nb::module_& m) {
   m.def("explain_cpu", &cpu::explain);
 }
 
-// The planner needs no CUDA, so it is there in every build.
-void bind_cuda(nb::module_& m) {
-  m.def("cuda_workspace_bytes", &cuda::workspace_bytes);
-  m.def("plan_cuda", [](const Problem& problem, std::string_view limits) {
-    const cuda::Plan plan = cuda::make_plan(problem, cuda::restrict_limits(cuda::kHopper, limits));
-    nb::dict fields;
-    cuda::for_each_field(plan, [&](const char* name, auto value) { fields[name] = value; });
-    return fields;
-  });
-#ifdef HASTE_CUDA_ARCHITECTURES
-  m.attr("CUDA_ARCHITECTURES") = HASTE_CUDA_ARCHITECTURES;
-  m.attr("cuda_handler") = nb::capsule(reinterpret_cast<void*>(haste_cuda_handler));
-  m.def("check_cuda", [](int device) { cuda::device_limits(device); });
-  m.def("explain_cuda", [](const Problem& problem, int device, std::string_view limits) {
-    const cuda::Limits allowed = cuda::restrict_limits(cuda::device_limits(device), limits);
-    return cuda::describe(cuda::make_plan(problem, allowed));
-  });
-#else
-  m.attr("CUDA_ARCHITECTURES") = "";
-#endif
-}
-
 }  // namespace
 
 NB_MODULE(_native, m) {
   m.attr("__version__") = HASTE_VERSION;
   bind_problem(m);
   bind_cpu(m);
-  bind_cuda(m);
+  binding::bind_cuda(m);
 }

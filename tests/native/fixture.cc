@@ -80,9 +80,9 @@ Fixture::Fixture(const Problem& p, const Options& options, Random& random)
     };
     add_state("carry_out_", offsetof(Buffers, carry_out), sequences, true);
     if (options.carry) add_state("carry_in_", offsetof(Buffers, carry_in), sequences, false);
-    if (options.history) add_state("history_", offsetof(Buffers, history), positions, !p.backward);
+    if (p.has_history[s]) add_state("history_", offsetof(Buffers, history), positions, !p.backward);
   }
-  if (options.saves || p.backward) {
+  if (p.saves) {
     ADD(saved, p.dtype, positions * p.cell.saved * width, !p.backward, 0.5);
     ADD(previous, p.dtype, positions * width, !p.backward);
     if (p.cell.norms) ADD(scales, real, positions * kMaxNorms, !p.backward);
@@ -135,6 +135,7 @@ Problem make_problem(const std::string& cell, DType dtype, int groups, int batch
                      int hidden) {
   Problem problem{};
   problem.cell = find_cell(cell), problem.dtype = dtype, problem.inner = std::max(batch, 1);
+  problem.saves = true;
   set_sizes(problem, groups, batch, steps, hidden);
   return problem;
 }

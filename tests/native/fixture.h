@@ -14,9 +14,9 @@ constexpr const char* kDTypeNames[] = {"bfloat16", "float16", "float32", "float6
 
 using Random = std::mt19937_64;
 
-// Which optional buffers a call has.
+// The optional buffers that a Problem does not speak of.
 struct Options {
-  bool carry = true, history = false, reverse = false, saves = true;
+  bool carry = true, reverse = false;
   double magnitude = 1;  // of the cotangents, or of a forward pass's xW and state
 };
 

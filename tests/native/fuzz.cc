@@ -1,10 +1,10 @@
 // Runs random problems through a back end, without XLA, and compares each with the portable CPU
 // kernels, which the Python tests hold to the accuracy rule. It is also what sanitizers run on.
 //
-//   haste_fuzz cpu|FAMILY PROBLEMS [seed=0] [hidden=600] [reruns=1] [poison=1]
+//   haste_fuzz cpu|FAMILY PROBLEMS [seed=0] [hidden=600] [reruns=1] [poison=1] [racecheck=0] [limits=]
 //
 // On a GPU each problem runs a random plan of the family, and reruns must give the same bits while
-// a second stream runs the same plan on a copy.
+// a second stream runs the same plan on a copy. `limits` makes the GPU stand in for another.
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
@@ -12,17 +12,17 @@
 
 #include "cells/registry.h"
 #include "cpu/run.h"
-#include "fixture.h"
-#ifdef HASTE_HAS_CUDA
 #include "on_device.h"
-#endif
+#include "parallel.h"
 
 using namespace haste;
 using namespace haste::testing;
 
 namespace {
 
-std::map<std::string, int> settings = {{"seed", 0}, {"hidden", 600}, {"reruns", 1}, {"poison", 1}};
+std::map<std::string, std::string> settings = {{"seed", "0"}, {"hidden", "600"}, {"reruns", "1"}, {"poison", "1"}, {"racecheck", "0"}, {"limits", ""}};
+
+int setting(const char* name) { return std::stoi(settings.at(name)); }
 
 int spread(Random& random, int low, int high) {
   return int(std::exp(std::uniform_real_distribution<>(std::log(low), std::log(high + 1))(random)));
@@ -30,17 +30,23 @@ int spread(Random& random, int low, int high) {
 
 Problem random_problem(Random& random) {
   std::vector<std::string> cells;
-  for_each_cell([&](auto cell, int) { cells.push_back(cell.kName); });
+  for_each_cell([&](auto cell) { cells.push_back(cell.kName); });
   const std::string cell = cells[random() % cells.size()];
   // LayerNorm of very few values magnifies rounding without bound.
-  const int hidden = spread(random, find_cell(cell).norms ? 16 : 1, settings["hidden"]);
+  int hidden = spread(random, find_cell(cell).norms ? 16 : 1, setting("hidden"));
+  // Kernels leave out their checks of the edges where sizes are round.
+  if (random() % 2) hidden = round_up(hidden, 16 << random() % 3);
   const int groups = random() % 4 ? 1 : spread(random, 2, 4), batch = spread(random, 1, 150);
   Problem problem = make_problem(cell, DType(random() % 4), groups, batch, random() % 12, hidden);
   problem.exact = random() % 4 == 0, problem.relu = random() % 2;
   problem.per_sequence = random() % 2;
   if (random() % 2) problem.inner = 1;
   problem.control_width = std::array{0, kNarrowControl, problem.width}[random() % 3];
-  if (random() % 4 == 0) problem.zoneout[0] = 0.25, problem.zoneout[1] = 0.125;
+  problem.narrow_vectors = random() % 2, problem.saves = random() % 5;
+  for (int s = 0; s < problem.cell.states; ++s) {
+    problem.has_history[s] = random() % 3 == 0;
+    if (random() % 4 == 0) problem.set_zoneout(s, 0.25 / (1 + s));
+  }
   return problem;
 }
 
@@ -89,7 +95,7 @@ struct CpuTarget {
   std::string check(Fixture& fixture, const Fixture& expected, Random& random) const {
     const auto sets = cpu::instruction_sets();
     const std::string set = sets[random() % sets.size()];
-    std::printf(" %s", set.c_str());
+    std::printf("%s %s\n", summary(fixture.problem).c_str(), set.c_str());
     Fixture threaded = fixture;
     run_on_cpu(fixture, set, 1);
     run_on_cpu(threaded, set, 2 + random() % 4);
@@ -98,85 +104,94 @@ struct CpuTarget {
   }
 };
 
-#ifdef HASTE_HAS_CUDA
 struct CudaTarget {
   std::string family;
+  const cuda::Device& device = cuda::device_at(0);
 
-  std::vector<cuda::Plan> plans(const Problem& problem, const std::string& more = "") const {
-    auto all = cuda::candidate_plans(
-        problem, restrict_limits(cuda::current_limits(), "family=" + family + more));
-    const auto other = [&](const cuda::Plan& plan) {
-      return cuda::kFamilyNames[int(plan.family)] != family;
+  cuda::Limits limits(const std::string& more) const {
+    return restrict_limits(restrict_limits(device.limits, settings.at("limits")), "family=" + family + more);
+  }
+
+  std::vector<cuda::Schedule> schedules(const Problem& problem, const cuda::Limits& limits) const {
+    auto all = cuda::candidate_schedules(problem, limits);
+    const auto other = [&](const cuda::Schedule& schedule) {
+      return cuda::kFamilyNames[int(schedule.plan.family)] != family;
     };
     all.erase(std::remove_if(all.begin(), all.end(), other), all.end());
     return all;
   }
 
   bool takes(Problem problem) const {
-    const bool forward = !plans(problem).empty();
+    const bool forward = !schedules(problem, limits("")).empty();
     problem.backward = true;
-    return forward && !plans(problem).empty();
+    return forward && !schedules(problem, limits("")).empty();
   }
 
   std::string check(Fixture& fixture, const Fixture& expected, Random& random) const {
-    auto choices =
-        plans(fixture.problem, random() % 3 ? "" : ",multiprocessors=7,shared_bytes=101376");
-    if (choices.empty()) choices = plans(fixture.problem);
-    const cuda::Plan plan = choices[random() % choices.size()];
-    cuda::for_each_field(plan, [](const char* name, auto value) {
-      if constexpr (std::is_same_v<decltype(value), int>) std::printf(" %s=%d", name, value);
-    });
-    std::fflush(stdout);
+    const Problem& problem = fixture.problem;
+    cuda::Limits allowed = limits(random() % 3 ? "" : ",multiprocessors=7,shared_bytes=101376");
+    if (schedules(problem, allowed).empty()) allowed = limits("");
+    const auto choices = schedules(problem, allowed);
+    const cuda::Schedule schedule = choices[random() % choices.size()];
+    cuda::Program program = program_of(problem, schedule.plan, device, allowed);
+    if (setting("racecheck")) program.source.insert(0, "#define HASTE_RACECHECK\n");
+    cuda::image_of(program);  // This compiles it, while other threads use the GPU.
+
+    const GpuTurn turn(device);
+    // This comes before the launch, so that it names a kernel that hangs or faults.
+    std::printf("%s", summary(problem).c_str());
+    for_each_field(schedule.plan, [](const char* name, int value) { std::printf(" %s=%d", name, value); });
+    std::puts(""), std::fflush(stdout);
+    const cuda::LoadedPass pass(program, schedule, device);
     Fixture again = fixture;
-    OnDevice first(fixture, settings["poison"]), second(again, settings["poison"]);
-    cudaStream_t streams[2];
-    for (auto& stream : streams) cuda::check(cudaStreamCreate(&stream), "create a stream");
-    cuda::run(first.call, plan, streams[0]);
+    OnDevice first(fixture, setting("poison")), second(again, setting("poison"));
+    first.run(pass);
     first.fetch_outputs();
-    std::string faults = compare(fixture, expected,
-                                 plan.family != cuda::Family::kPlain && fixture.problem.cell.dense);
-    for (int i = 0; i < settings["reruns"] && faults.empty(); ++i) {
-      cuda::run(first.call, plan, streams[0]), cuda::run(second.call, plan, streams[1]);
+    const bool tensor_cores = schedule.plan.family != cuda::Family::kPlain && problem.cell.dense;
+    std::string faults = compare(fixture, expected, tensor_cores);
+    for (int i = 0; i < setting("reruns") && faults.empty(); ++i) {
+      first.run(pass), second.run(pass);
       second.fetch_outputs();
       if (!same_bits(fixture, again)) faults += " differs on a rerun";
     }
-    for (auto stream : streams) cuda::check(cudaStreamDestroy(stream), "destroy a stream");
     return faults;
   }
 };
-#endif
+
+// Returns how many passes of one random problem fail.
+template <class Target>
+int check_problem(const Target& target, int index) {
+  std::seed_seq seed{setting("seed"), index};
+  Random random(seed);
+  Problem problem = random_problem(random);
+  for (int tries = 0; !target.takes(problem); problem = random_problem(random)) {
+    if (++tries == 1000) throw std::invalid_argument("this family takes no problem within the limits");
+  }
+  Options options{random() % 4 != 0, random() % 2 == 0};
+  const auto fails = [&](Fixture& fixture) {
+    Fixture expected = fixture;
+    run_on_cpu(expected, "portable", 1);
+    const std::string faults = target.check(fixture, expected, random);
+    if (!faults.empty()) std::printf("FAILED %s:%s\n", summary(fixture.problem).c_str(), faults.c_str());
+    return int(!faults.empty());
+  };
+  const bool ranges = size_of(problem.dtype) > 2 && random() % 2;
+  if (ranges && problem.relu && problem.cell.gates == 1) options.magnitude = std::exp2(random() % 40);
+  Fixture forward(problem, options, random);
+  const int failures = fails(forward);
+  if (!problem.saves) return failures;
+  problem.backward = true;
+  if (ranges && options.magnitude == 1) options.magnitude = std::exp2(int(random() % 140) - 70);
+  Fixture backward(problem, options, random);
+  backward.follow(forward);
+  return failures + fails(backward);
+}
 
 template <class Target>
 int fuzz(const Target& target, int problems) {
-  int failures = 0;
-  Random random(settings["seed"]);
-  for (int done = 0; done < problems;) {
-    Problem problem = random_problem(random);
-    if (!target.takes(problem)) continue;
-    Options options{random() % 4 != 0, random() % 3 == 0, random() % 2 == 0, random() % 5 != 0};
-    const auto check = [&](Fixture& fixture) {
-      std::printf("%s", summary(fixture.problem).c_str());
-      Fixture expected = fixture;
-      run_on_cpu(expected, "portable", std::thread::hardware_concurrency());
-      const std::string faults = target.check(fixture, expected, random);
-      std::printf(faults.empty() ? " ok\n" : " FAILED:%s\n", faults.c_str());
-      failures += !faults.empty();
-    };
-    const bool ranges = size_of(problem.dtype) > 2 && random() % 2;
-    if (ranges && problem.relu && problem.cell.gates == 1)
-      options.magnitude = std::exp2(random() % 40);
-    Fixture forward(problem, options, random);
-    check(forward);
-    if (options.saves) {
-      problem.backward = true;
-      if (ranges && options.magnitude == 1) options.magnitude = std::exp2(int(random() % 140) - 70);
-      Fixture backward(problem, options, random);
-      backward.follow(forward);
-      check(backward);
-    }
-    ++done;
-  }
-  std::printf("%d problems, %d failures\n", problems, failures);
+  std::atomic<int> failures = 0;
+  parallel_for(problems, [&](int index) { failures += check_problem(target, index); });
+  std::printf("%d problems, %d failures\n", problems, int(failures));
   return failures > 0;
 }
 
@@ -185,15 +200,11 @@ int fuzz(const Target& target, int problems) {
 int main(int count, char** arguments) {
   if (count < 3) return std::puts("usage: haste_fuzz cpu|FAMILY PROBLEMS [name=value ...]"), 2;
   for (int i = 3; i < count; ++i) {
-    const std::string setting = arguments[i];
-    const size_t sign = setting.find('=');
-    settings.at(setting.substr(0, sign)) = std::stoi(setting.substr(sign + 1));
+    const std::string text = arguments[i];
+    const size_t sign = text.find('=');
+    settings.at(text.substr(0, sign)) = text.substr(sign + 1);
   }
   const std::string target = arguments[1];
-  if (target == "cpu") return fuzz(CpuTarget{}, std::stoi(arguments[2]));
-#ifdef HASTE_HAS_CUDA
-  return fuzz(CudaTarget{target}, std::stoi(arguments[2]));
-#else
-  return std::puts("this build has no CUDA kernels"), 2;
-#endif
+  const int problems = std::stoi(arguments[2]);
+  return target == "cpu" ? fuzz(CpuTarget{}, problems) : fuzz(CudaTarget{target}, problems);
 }

@@ -11,20 +11,20 @@ namespace {
 struct Setting {
   std::string_view name;
   int Limits::* member;
-  bool lowers;
+  bool lowers;  // the setting can only lower the GPU's own value
 };
 
-constexpr Setting kSettings[] = {{"multiprocessors", &Limits::multiprocessors, true},
-                                 {"shared_bytes", &Limits::shared_bytes, true},
-                                 {"register_chunks", &Limits::register_chunks, true},
-                                 {"largest_cluster", &Limits::largest_cluster, true},
-                                 {"l2_bytes", &Limits::l2_bytes, true},
-                                 {"team", &Limits::team, false},
-                                 {"tiles", &Limits::tiles, false},
-                                 {"rows", &Limits::rows, false},
-                                 {"lanes", &Limits::lanes, false},
-                                 {"splits", &Limits::splits, false},
-                                 {"multicast", &Limits::multicast, false}};
+constexpr Setting kSettings[] = {{"architecture", &Limits::architecture, false},
+{"hopper", &Limits::hopper, true},
+{"shared_bytes", &Limits::shared_bytes, true},
+{"multiprocessors", &Limits::multiprocessors, true},
+{"l2_bytes", &Limits::l2_bytes, true},
+{"team", &Limits::team, false},
+{"tiles", &Limits::tiles, false},
+{"rows", &Limits::rows, false},
+{"lanes", &Limits::lanes, false},
+{"splits", &Limits::splits, false},
+{"multicast", &Limits::multicast, false}};
 
 bool apply(Limits& limits, std::string_view name, std::string_view text) {
   if (name == "family") {
@@ -54,6 +54,8 @@ Limits restrict_limits(Limits limits, std::string_view settings) {
     }
     settings.remove_prefix(std::min(item.size() + 1, settings.size()));
   }
+  if (limits.architecture != 90) limits.hopper = 0;
+  if (limits.architecture < 90) std::fill_n(limits.clusters, kMaxCluster + 1, 0);
   return limits;
 }
 

@@ -54,7 +54,8 @@ struct State {
   void* c = nullptr;
 };
 
-// Where a call runs. It sets the handle's stream, and expects the handle's default modes.
+// Where a call runs. It expects the handle's default modes. If the handle has another stream, the
+// call sets this one, at which cuBLAS drops any workspace that it was given for the other.
 struct Context {
   cublasHandle_t blas;
   cudaStream_t stream;
@@ -71,6 +72,7 @@ struct Sequence {
 // Holds no memory, and may be used from several threads. Calls only enqueue work on the stream.
 class __attribute__((visibility("default"))) Layer {
  public:
+  // Compiles the layer's kernels, unless they are cached, and loads them on the current device.
   explicit Layer(const Config& config);
 
   size_t workspace_bytes() const;

@@ -1,76 +1,77 @@
-// Messages between the blocks of a cooperative grid, through L2 and without fences.
+// Carries data between the blocks of a cooperative grid, through L2 and without fences.
 //
-// A message is a list of vectors of 8 or 16 bytes, each written and read whole. The lowest bit of
-// each tells this round's from the last, so a reader waits for the data itself. That bit is forced,
-// so no value can keep it waiting. In return, one value per vector is rounded one bit shorter.
+// A channel is a list of vectors of 8 or 16 bytes, each written and read atomically. The lowest bit
+// of each is a phase bit, which tells this round's vector from the last one's, so a reader polls the
+// data itself. The writer forces that bit, so no value can keep a reader waiting. In return, one
+// value in each vector is rounded one bit shorter.
 #pragma once
 
-#include "core/portable.h"
-#include "cuda/device/ptx/ptx.cuh"
-#include "cuda/planner/plan.h"
+#include "cuda/device/ptx/memory.cuh"
 
 namespace haste::cuda {
 
 class L2Channel {
  public:
   // The memory starts as zeros. Every vector that is read must be written in every round.
-  HASTE_DEVICE L2Channel(char* memory, int round) : memory_(memory), stamp_(~round & 1) {}
+  HASTE_INLINE L2Channel(char* memory, int round) : memory_(memory), phase_(~round & 1) {}
 
-  HASTE_DEVICE L2Channel from(uint32_t index, uint32_t bytes = 1) const {
-    return L2Channel(displace(memory_, index, bytes), ~stamp_);
+  // The part that starts index * bytes further on.
+  HASTE_INLINE L2Channel from(uint32_t index, uint32_t bytes = 1) const {
+    return L2Channel(displace(memory_, index, bytes), ~phase_);
   }
 
   template <class Vector>
-  HASTE_DEVICE void post(uint32_t offset, Vector vector, int condition) const {
+  HASTE_INLINE void store(size_t offset, Vector vector, int condition) const {
     uint32_t& word = first_word(vector);
-    word = ((word | (word << 1 & 2)) & ~1u) | stamp_;  // rounds to odd, which never carries
-    store_relaxed(displace(memory_, offset, 1), vector, condition);
+    word = ((word | (word << 1 & 2)) & ~1u) | phase_;  // This rounds to odd, which never carries.
+    store_relaxed(memory_ + offset, vector, condition);
   }
 
-  // Waits for the vectors at first, first + stride and so on, for which `missing` has a bit.
-  // Asking again for only those keeps L2 free for writers. Funnel shifts keep the compiler from
-  // testing the vectors one by one, with a wait for each.
-  template <class Vector, int kBatch, class Stride>
-  HASTE_DEVICE void await(Vector (&vectors)[kBatch], int first, Stride stride,
-                          uint32_t missing) const {
+  // Waits for each vector i, at i * kStride bytes, for which `missing` has bit i. The others keep
+  // their values. Only vectors that are still missing are read again, which keeps L2 free for the
+  // writers. The funnel shifts keep the compiler from testing them one by one, with a wait for each.
+  template <size_t kStride, class Vector, int kBatch>
+  HASTE_INLINE void poll(Vector (&vectors)[kBatch], uint32_t missing) const {
     do {
-      const char* address = displace(memory_, first, 1);
       HASTE_UNROLL
-      for (int i = 0; i < kBatch; ++i, address += stride) {
-        // Or every address would hold registers.
-        if constexpr (std::is_integral_v<Stride>) asm volatile("" : "+l"(address));
-        load_relaxed(vectors[i], address, missing & 1 << i);
-      }
-      uint32_t stamps = 0;
-      for (Vector vector : vectors) stamps = __funnelshift_r(stamps, first_word(vector), 1);
-      missing &= stamps >> (32 - kBatch) ^ -stamp_;
+      for (int i = 0; i < kBatch; ++i) load_relaxed(vectors[i], memory_ + i * kStride, missing & 1 << i);
+      uint32_t phases = 0;
+      for (Vector vector : vectors) phases = __funnelshift_r(phases, first_word(vector), 1);
+      missing &= phases >> (32 - kBatch) ^ -phase_;
     } while (missing);
     for (Vector& vector : vectors) first_word(vector) &= ~1u;
   }
 
-  // Waits for a batch of vectors below `end`, and calls take(offset, vector, exists) for each.
-  // Those that do not exist are zeros.
-  template <class Stride, class Take>
-  HASTE_DEVICE void collect(int first, Stride stride, int end, Take take) const {
-    uint4 vectors[kPollBatch] = {};
-    uint32_t missing = 0;
-    HASTE_UNROLL
-    for (int i = kPollBatch - 1; i >= 0; --i)
-      missing = __funnelshift_l(first + i * stride - end, missing, 1);
-    await(vectors, first, stride, missing);
-    HASTE_UNROLL
-    for (int i = 0; i < kPollBatch; ++i)
-      take(first + i * stride, vectors[i], i * stride < end - first);
+  // Waits for the 16-byte vectors at first, first + kStride and so on below kEnd, where `first` is
+  // below kStride. Calls take(offset, vector, exists) for each, and for zeros in place of the last
+  // if this thread has one fewer than others. They come in batches of at most kMostBatch.
+  template <int kStride, int kEnd, int kMostBatch, class Take>
+  HASTE_INLINE void collect(int first, Take take) const {
+    constexpr int kCount = ceil_div(kEnd, kStride);
+    constexpr int kBatch = ceil_div(kCount, ceil_div(kCount, kMostBatch));
+#pragma unroll 1
+    for (int start = 0; start < kCount * kStride; start += kBatch * kStride) {
+      const auto exists = [&](int i) {
+        return start + (i + 1) * kStride <= kEnd || first + start + i * kStride < kEnd;
+      };
+      uint4 vectors[kBatch] = {};
+      uint32_t missing = 0;
+      HASTE_UNROLL
+      for (int i = 0; i < kBatch; ++i) missing |= exists(i) << i;
+      from(first + start).poll<kStride>(vectors, missing);
+      HASTE_UNROLL
+      for (int i = 0; i < kBatch; ++i) take(first + start + i * kStride, vectors[i], exists(i));
+    }
   }
 
  private:
   template <class Vector>
-  static HASTE_DEVICE uint32_t& first_word(Vector& vector) {
+  static HASTE_INLINE uint32_t& first_word(Vector& vector) {
     return reinterpret_cast<uint32_t&>(vector);
   }
 
   char* memory_;
-  uint32_t stamp_;
+  uint32_t phase_;
 };
 
 }  // namespace haste::cuda

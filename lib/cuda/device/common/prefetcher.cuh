@@ -1,87 +1,80 @@
-// The inputs of a thread's next steps, fetched ahead into shared memory. Each thread reads only
-// what it fetched itself. walk.cuh has the interface.
+// A prefetcher (see step_loop.cuh) in which each thread reads only what it fetched itself, so it
+// needs no barrier.
 #pragma once
 
-#include "core/pass.h"
-#include "cuda/device/ptx/ptx.cuh"
-#include "cuda/planner/plan.h"
+#include "cuda/device/common/constants.cuh"
+#include "cuda/planner/prefetch_layout.h"
 
 namespace haste::cuda {
 
-// Control is fetched by whole words, so fixed.control must be rounded down to one.
-HASTE_DEVICE const uint8_t* control_word(const uint8_t* control) {
-  return reinterpret_cast<const uint8_t*>(reinterpret_cast<uintptr_t>(control) &
-                                          -uintptr_t{kNarrowControl});
-}
-
-template <class Pass, int kAhead>
+template <int kSteps>
 class Prefetcher {
-  using T = typename Pass::T;
-  using X = typename Pass::X;
-  using Constants = typename Pass::Constants;
-  static constexpr int kValueBytes = sizeof(T) * X::kLanes, kScaleBytes = kMaxNorms * sizeof(float);
-  static constexpr bool kScales = Pass::kBackward && Pass::Cell::kNorms > 0;
-  static constexpr int kSlotBytes = ring_slot_bytes(Pass::kInputs, kValueBytes, kScales);
+  static constexpr PrefetchLayout kSlots{kVariant, X::kLanes, kSteps};
+  static constexpr int kScaleBytes = kMaxNorms * sizeof(float);
 
  public:
   // `offset` is in the block's shared memory. What is never fetched reads as zeros.
-  HASTE_DEVICE Prefetcher(int offset, int warp) {
-    const uint32_t slots = shared_address(shared_memory()) + offset + warp * kAhead * kSlotBytes;
-    for (int i = lane_index() * 4; i < kAhead * kSlotBytes; i += kWarp * 4)
-      *shared<int>(slots + i) = 0;
+  HASTE_INLINE Prefetcher(int offset, int warp) {
+    const uint32_t slots = shared_address() + offset + warp * kSteps * kSlots.slot_bytes;
+    for (int i = lane_index() * 16; i < kSteps * kSlots.slot_bytes; i += kWarp * 16)
+      *shared<uint4>(slots + i) = {};
     __syncwarp();
-    values_ = pinned(slots + lane_index() * kValueBytes);
-    control_ = pinned(slots + kSlotBytes - (kWarp - lane_index()) * kNarrowControl);
-    scales_ = slots + kWarp * Pass::kInputs * kValueBytes + lane_index() * kScaleBytes;
+    values_ = pinned(slots + lane_index() * kSlots.value_bytes);
+    control_ = pinned(slots + kSlots.control + lane_index() * kNarrowControl);
+    scales_ = pinned(slots + kSlots.scales + lane_index() * kScaleBytes);
   }
 
-  HASTE_DEVICE void start(const Constants& fixed, const Route& route, int steps, bool live) {
+  HASTE_INLINE void start(const Pass::Constants& fixed, const Route& route, int steps, bool live) {
 #pragma unroll 1
-    for (int i = 0; i < kAhead; ++i) {
+    for (int i = 0; i < kSteps; ++i) {
       if (live && i < steps) fetch(fixed, route.first + i * route.stride);
-      turn();
+      advance();
     }
   }
 
-  // The last few fetches are of no use, and only stay within the buffers.
-  HASTE_DEVICE void refill(const Constants& fixed, Position at, Position stride, int left) const {
-    fetch(fixed, left > kAhead ? at + kAhead * stride : at);
+  // Near the end there is no later step. Fetching this one again saves a branch.
+  HASTE_INLINE void refill(const Pass::Constants& fixed, Position at, Position stride, int left) const {
+    fetch(fixed, left > kSteps ? at + kSteps * stride : at);
   }
 
-  HASTE_DEVICE void turn() {
+  HASTE_INLINE void advance() {
     commit_copies();
-    slot_ = slot_ == (kAhead - 1) * kSlotBytes ? 0 : slot_ + kSlotBytes;
+    slot_ = slot_ == (kSteps - 1) * kSlots.slot_bytes ? 0 : slot_ + kSlots.slot_bytes;
   }
 
-  HASTE_DEVICE StepInputs<Pass> read(const Constants& fixed, const Place& place) const {
-    await_copies<kAhead - 1>();
+  HASTE_INLINE StepInputs<Pass> read(const Pass::Constants& fixed, const Place& place) const {
+    wait_for_copies<kSteps - 1>();
     StepInputs<Pass> in;
     HASTE_UNROLL
     for (int j = 0; j < Pass::kInputs; ++j) in.planes[j] = X::load(value(j));
-    if constexpr (kScales) {
+    if constexpr (kSlots.has_scales) {
       const float2 scales = *shared<float2>(scales_ + slot_);
       in.scales[0] = scales.x, in.scales[1] = scales.y;
     }
-    const int shift = X::kLanes < kNarrowControl ? 8 * (place.unit & X::kLanes) : 0;
-    in.control = {*shared<uint32_t>(control_ + slot_) >> shift | fixed.idle};
+    in.control = {fixed.idle};
+    if constexpr (kVariant.control_width > 0) {
+      const int shift = kVariant.control_width > kNarrowControl ? place.unit % kNarrowControl * 8 : 0;
+      in.control.flags |= *shared<uint32_t>(control_ + slot_) >> shift;
+    }
     return in;
   }
 
  private:
-  HASTE_DEVICE void fetch(const Constants& fixed, Position at) const {
+  HASTE_INLINE void fetch(const Pass::Constants& fixed, Position at) const {
     HASTE_UNROLL
     for (int j = 0; j < Pass::kInputs; ++j)
-      copy_async<kValueBytes>(value(j), Pass::input(fixed, at, j));
-    if constexpr (kScales) copy_async<kScaleBytes>(shared(scales_ + slot_), fixed.scales_at(at));
-    copy_async<kNarrowControl>(shared(control_ + slot_), fixed.control_at(at), fixed.control_width);
+      copy_async<kSlots.value_bytes>(value(j), Pass::input(fixed, at, j));
+    if constexpr (kSlots.has_scales) copy_async<kScaleBytes>(shared(scales_ + slot_), fixed.scales_at(at));
+    if constexpr (kVariant.control_width > 0)
+      copy_async<kNarrowControl>(shared(control_ + slot_), fixed.control_at(at));
   }
 
-  HASTE_DEVICE T* value(int j) const {
-    return shared<T>(values_ + slot_ + j * kWarp * kValueBytes);
+  HASTE_INLINE T* value(int j) const {
+    return shared<T>(values_ + slot_ + j * kWarp * kSlots.value_bytes);
   }
 
-  uint32_t values_, scales_, control_;
-  int slot_ = 0;  // its offset
+  uint32_t values_, scales_, control_;  // this thread's addresses in the first slot
+  int slot_ = 0;                        // the offset of the current one
 };
 
 }  // namespace haste::cuda

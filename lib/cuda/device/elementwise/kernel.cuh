@@ -3,26 +3,28 @@
 
 #include "cuda/device/common/prefetcher.cuh"
 #include "cuda/device/common/step_loop.cuh"
+#include "cuda/planner/elementwise_layout.h"
 
 namespace haste::cuda {
 
+constexpr ElementwiseLayout kLayout{kVariant, kPlan, kCard};
+
 struct NoExchange : ExchangeDefaults {
-  HASTE_DEVICE void send(const void*) {}
-  HASTE_DEVICE void receive(void*) {}
+  HASTE_INLINE void send(const X*) {}
+  HASTE_INLINE void receive(X*) {}
 };
 
-template <class Pass>
-__global__ __launch_bounds__(kElementwiseThreads) void elementwise_kernel(
-    const __grid_constant__ Call call, const __grid_constant__ Plan, int64_t first_task) {
-  const int64_t item = (first_task + blockIdx.x) * kElementwiseThreads + threadIdx.x;
-  const int per_row = call.width / Pass::X::kLanes;
-  const int sequence = min(item / per_row, call.sequences() - 1);
-  const Place place{sequence / call.batch, sequence, int(item % per_row) * Pass::X::kLanes};
-  const Prefetcher<Pass, kElementwiseAhead> ring(0, threadIdx.x / kWarp);
-  const bool live = item / per_row == sequence;
+extern "C" __global__ __launch_bounds__(kLayout.threads) void haste_recurrence(
+    const __grid_constant__ Call arguments, const __grid_constant__ Launch launch) {
+  constexpr int kRowThreads = kWidth / X::kLanes;
+  const Call call = specialised(arguments);
+  const int64_t item = (launch.first_task + blockIdx.x) * kLayout.threads + threadIdx.x;
+  // Threads past the end repeat the last sequence's addresses, and write nothing.
+  const int sequence = smaller(item / kRowThreads, call.sequences() - 1);
+  const Place place{sequence / call.batch, sequence, int(item % kRowThreads) * X::kLanes};
   NoExchange exchange;
-  is_lean(call) ? run_steps<true, Pass>(call, place, live, ring, exchange)
-                : run_steps<false, Pass>(call, place, live, ring, exchange);
+  run_steps(call, place, item / kRowThreads == sequence,
+            Prefetcher<kLayout.kPrefetchedSteps>(0, threadIdx.x / kWarp), exchange);
 }
 
 }  // namespace haste::cuda

@@ -1,242 +1,209 @@
-// A pointwise thread's side of the exchanges in a resident block. walk.cuh has the interface.
+// A pointwise thread's side of the exchange (see step_loop.cuh and tile.cuh) in a resident block.
 #pragma once
 
+#include "cuda/device/common/shares.cuh"
 #include "cuda/device/common/step_loop.cuh"
-#include "cuda/device/resident/tile.cuh"
+#include "cuda/device/resident/scales.cuh"
 
 namespace haste::cuda {
 
-// kFamily is the family, or else kBlockOrCluster.
-constexpr auto kBlockOrCluster = Family(-1);
-template <class Pass, Family kFamily, bool kShelved>
-class ResidentExchange : public ExchangeDefaults {
-  using T = typename Pass::T;
-  using X = typename Pass::X;
-  using Tile = ResidentTile<T, Pass::kBackward>;
-  static constexpr bool kBackward = Pass::kBackward;
-  static constexpr int kSlabThreads = kSlab / X::kLanes;
+// One thread's part in an all-gather of kBytes from each block of the team.
+template <int kBytes>
+class AllGather {
+  // Each thread sends one vector. In a cluster, it sends it to every kStride-th block.
+  static constexpr int kVectors = larger(kBytes / 16, 1);
+  static constexpr int kSends = ceil_div(+kPlan.team, larger(kLayout.tile_threads / kVectors, 1));
+  static constexpr int kStride = kGrid ? 1 : ceil_div(+kPlan.team, +kSends);
 
  public:
-  // Loads return in order, so a grid's channel must not queue behind inputs from memory.
-  static constexpr bool kRefillsLate = kFamily == Family::kGrid && !kBackward;
+  HASTE_INLINE explicit AllGather(int thread)
+      : offset_(pinned(thread % kVectors * 16)),
+        first_(pinned(thread / kVectors)) {}
 
-  int row, unit;  // in the tile and the block
-  bool present;   // false for the threads that fill up a tile's last warp
-
-  HASTE_DEVICE ResidentExchange(const Team& team, int tile, int thread)
-      : tile_(team, tile), thread_(thread) {
-    const int per_row = at().units / X::kLanes;
-    present = thread < plan().rows * per_row;
-    row = min(thread / per_row, plan().rows - 1), unit = thread % per_row * X::kLanes;
-    tile_.pin();
-    const int slot = unit / kSlab * at().slab_bytes + (row * kSlab + unit % kSlab) * 2;
-    operand_ = pinned(tile_.memory + (gathers() ? at().outbox : at().operand) + slot);
-    has_units_ =
-        present && row < team.live_rows(tile) && team.rank * at().units + unit < team.call.hidden;
-    const bool writes_tag = kScaled<T> && has_units_ && unit % kSlab == 0;
-    to_tag_ = pinned(writes_tag ? tags_offset(plan()) + row - row * kSlab * 2 : 0);
-    product_ = pinned(tile_.memory + at().product + tile_.product_offset(row, unit));
-    operand_flip_ = in(Family::kBlock) ? 0 : uniform(at().operand_flip);
-    // A flip that is not known to be 0 keeps the product's addresses from holding registers.
-    const bool may_flip = kBackward ? in(Family::kCluster) : kShelved && X::kLanes == kNarrowLanes;
-    product_flip_ = may_flip ? uniform(at().product_flip) : 0;
-    plane_bytes_ = uniform(kBackward ? at().plane_bytes : at().units * int(sizeof(float)));
-    source_bytes_ = uniform(at().source_bytes), sources_ = uniform(at().folded_sources);
-    if (!kBackward) operand_slice_ = Slice(thread, at().tile_threads, at().plane_bytes);
-    if (Pass::Cell::kNorms)
-      share_slice_ =
-          Slice(thread, at().tile_threads, at().units / kSlab * plan().rows * int(sizeof(float4)));
+  // Sends this block's `outbox` towards every block's `inbox`. In a cluster, the data has arrived
+  // when the mbarrier's phase ends. In a grid, finish() waits for it.
+  HASTE_INLINE void start(const Tile& tile, int thread, uint32_t outbox, uint32_t inbox,
+                          Mbarrier<Scope::kCluster> mbarrier, L2Channel channel) const {
+    const int rank = tile.team.rank, offset = rank * kBytes + offset_;
+    tile.sync_pointwise();
+    const uint4 vector = *shared<uint4>(outbox + offset_);
+    if constexpr (kGrid) {
+      channel.from(offset).store(0, vector, first_ == 0);
+    } else if constexpr (kCluster) {
+      // st.async cannot be predicated, so all sends share one branch. Each block starts with itself,
+      // so that they do not all send to the same one at once.
+      if (kStride * kVectors == kLayout.tile_threads || first_ < kStride) {
+        HASTE_UNROLL
+        for (int i = 0; i < kPlan.team; i += kStride) {
+          const unsigned target = rank + first_ + i;
+          if (i + kStride <= kPlan.team || first_ + i < kPlan.team)
+            mbarrier.store_async(target % kPlan.team, inbox + offset, vector);
+        }
+      }
+      mbarrier.arrive_and_expect(kPlan.team * kBytes, thread == 0);
+    }
   }
 
-  HASTE_DEVICE void send(const X* sent) {
-    const int flip = (n_ & 1) * operand_flip_;
-    const auto write = [&](SlabScale scale) {
+  static HASTE_INLINE void finish(int thread, uint32_t inbox, L2Channel channel) {
+    channel.collect<kLayout.tile_threads * 16, kPlan.team * kVectors * 16, kLayout.kPollBatch>(
+        thread * 16,
+        [&](int offset, uint4 vector, bool exists) { store_shared(inbox + offset, vector, exists); });
+  }
+
+ private:
+  int offset_, first_;  // of this thread's vector, and its first block, counted from this one
+};
+
+class ResidentExchange : public ExchangeDefaults {
+  static constexpr int kSlabThreads = kSlab / X::kLanes, kRowThreads = kLayout.units / X::kLanes;
+  static constexpr int kSlabs = kLayout.units / kSlab;  // of a block
+  // If the blocks' units are exactly the layer's, all the threads of a row have as many.
+  static constexpr bool kAllUnits = kPlan.team * kLayout.units == kVariant.hidden;
+
+ public:
+  // Loads return in order, so a grid's polls must not queue behind inputs from memory.
+  static constexpr bool kRefillsLate = kGrid && !kBackward;
+  static constexpr bool kPadsUnits = kPlan.team * kLayout.units > kWidth;
+
+  Place place;
+  bool live;
+
+  HASTE_INLINE ResidentExchange(const Tile& tile, int thread)
+      : tile_(tile), thread_(thread), operand_gather_(thread), share_gather_(thread) {
+    const Team& team = tile.team;
+    present_ = kPlan.rows * kRowThreads == kLayout.tile_threads || thread < kPlan.rows * kRowThreads;
+    row_ = min(thread / kRowThreads, kPlan.rows - 1), unit_ = thread % kRowThreads * X::kLanes;
+    place = team.place(tile.index, row_, team.rank * kLayout.units + unit_);
+    const bool has_row = present_ && (kPlan.full || row_ < team.live_rows(tile.index));
+    live = has_row && (!kPadsUnits || place.unit < kWidth);
+    has_units_ = has_row && (kAllUnits || place.unit < kVariant.hidden);
+
+    const int slot = unit_ / kSlab * kLayout.slab_bytes + (row_ * kSlab + unit_ % kSlab) * 2;
+    operand_ = pinned((kGathers ? outbox(0) : tile.operand(0)) + slot);
+    writes_tag_ = kScaled && has_units_ && unit_ % kSlab == 0;
+    tag_ = pinned(operand_ - row_ * kSlab * 2 + kTagsOffset + row_);
+    product_ = pinned(tile.product(0) + Tile::sum_offset(row_, unit_));
+  }
+
+  HASTE_INLINE void send(const X* sent) {
+    const auto write = [&](float factor, uint32_t tag) {
       HASTE_UNROLL
       for (int j = 0; j < Pass::kSent; ++j) {
-        const uint32_t to = operand_ + (kBackward ? flip + j * plane_bytes_ : 0);
-        if (present)
-          (kScaled<T> ? sent[j] * X(scale.factor) : sent[j]).store(shared<HalfOf<T>>(to));
-        if (kScaled<T> && to_tag_) *shared<uint8_t>(to + to_tag_) = scale.tag;
+        const int offset = (kGathers ? 0 : (n_ & 1) * kLayout.operand_flip) + j * kLayout.plane_bytes;
+        if (present_) (kScaled ? sent[j] * X(factor) : sent[j]).store(shared<Half>(operand_ + offset));
+        if (writes_tag_) *shared<uint8_t>(tag_ + offset) = tag;
       }
     };
-    if constexpr (kScaled<T>) {
-      write_scaled<Pass::kSent>(sent, reference_, has_units_, write);
+    kScaled ? write_scaled(sent, reference_, has_units_, write) : write(1, 0);
+    if constexpr (kGathers) {
+      operand_gather_.start(tile_, thread_, outbox(0), tile_.operand(n_), tile_.mbarrier(n_ & 1),
+                            tile_.channel(n_));
+    } else if constexpr (kRacecheck && kCluster) {
+      // racecheck does not see that the sums that st.async brings come after this barrier.
+      tile_.operand_barrier().sync();
     } else {
-      write({});
-    }
-    if (gathers())
-      return spread(operand_slice_, at().outbox, at().operand + flip, tile_.mbarrier(n_ & 1),
-                    tile_.channel(n_));
-#ifdef HASTE_RACECHECK  // which does not see that a mbarrier's sums come after this barrier
-    if (in(Family::kCluster)) return tile_.operand_barrier().sync();
-#endif
-    tile_.operand_barrier().arrive();
-  }
-
-  HASTE_DEVICE void deliver() {
-    if (kBackward && in(Family::kCluster))
-      tile_.mbarrier(n_ & 1).expect(at().scattered_bytes, thread_ == 0);
-    if (!in(Family::kGrid)) return;
-    if constexpr (kBackward) {
-      reduce_channel();
-    } else {
-      fetch(at().operand, tile_.channel(n_), plan().team * operand_slice_.bytes);
       tile_.operand_barrier().arrive();
     }
   }
 
-  HASTE_DEVICE void receive(X* received) {
-    using Wire = typename Tile::Wire;
-    uint32_t source = product_ + (n_ & 1) * product_flip_;
-    const auto part = [&](int j) { return X::load(shared<Wire>(source + j * plane_bytes_)); };
-    if (!kBackward || in(Family::kBlock)) {
-      tile_.product_barrier().sync();
-    } else if (in(Family::kCluster)) {
-      tile_.mbarrier(n_ & 1).await(n_ >> 1);
+  HASTE_INLINE void finish_sending() {
+    if constexpr (kCluster && kBackward) {
+      tile_.mbarrier(n_ & 1).arrive_and_expect(kLayout.scattered_bytes, thread_ == 0);
+    } else if constexpr (kGrid && kBackward) {
+      collect_sums();
+    } else if constexpr (kGrid) {
+      operand_gather_.finish(thread_, tile_.operand(n_), tile_.channel(n_));
+      tile_.operand_barrier().arrive();
     }
-    ++n_;
-    if (kScaled<T>) reference_ = shared<uint32_t>(tile_.references())[row];
-    // Sources come in batches, whose loads overlap. Those that fill up a batch are zeros.
-    const auto add = [&](auto batch, bool first) {
-      constexpr int kCount = decltype(batch)::value;
-      X parts[kCount][Pass::kReceived];
-      HASTE_UNROLL
-      for (int i = 0; i < kCount; ++i, source += source_bytes_) {
-        HASTE_UNROLL
-        for (int j = 0; j < Pass::kReceived; ++j) parts[i][j] = part(j);
-      }
-      HASTE_UNROLL
-      for (int j = 0; j < Pass::kReceived; ++j) {
-        const X total = sum_of<kCount>([&](int i) { return parts[i][j]; });
-        received[j] = first ? total : received[j] + total;
-      }
-      return kCount;
-    };
-    constexpr int kBatch = source_batch(kFamily, kBackward);
-    int left = sources_ - add(std::integral_constant<int, kBatch>{}, true);
-    if (__builtin_expect(left <= 0, true)) return;
-    if constexpr (kBackward && kFamily != Family::kBlock && kFamily != Family::kGrid) {
-#pragma unroll 1
-      while (left >= 12) left -= add(std::integral_constant<int, 12>{}, false);
-    }
-#pragma unroll 1
-    while (left > 0) left -= add(std::integral_constant<int, kBatch>{}, false);
   }
 
-  // Each slab's share goes to every block, as [slab][row]. A slab's threads merge them all.
-  HASTE_DEVICE Statistics<float> statistics(int stage, Share<float> share) {
-    const int rows = plan().rows, shares = at().shares + stage * at().share_bytes;
-    const int outbox = at().outbox + (1 + stage) * at().plane_bytes;
-    const bool alone = in(Family::kBlock);
-    share = merge_lanes<Pass, kSlabThreads>(share);
-    if (present && unit % kSlab == 0) {
-      shared<float4>(tile_.memory + (alone ? shares : outbox))[unit / kSlab * rows + row] = {
+  HASTE_INLINE void receive(X* received) {
+    if constexpr (!kScatters) tile_.product_barrier().sync();
+    if constexpr (kScatters && kCluster) tile_.mbarrier(n_ & 1).wait(n_ >> 1);
+    const uint32_t first = product_ + (n_ & 1) * kLayout.product_flip;
+    ++n_;
+    if (kScaled) reference_ = shared<uint32_t>(tile_.references())[row_];
+    HASTE_UNROLL
+    for (int j = 0; j < Pass::kReceived; ++j) {
+      received[j] = sum_of<kLayout.stored_sources>([&](int source) {
+        const int offset = source * kLayout.source_bytes + j * kLayout.units * sizeof(Partial);
+        return X::load(shared<Partial>(first + offset));
+      });
+    }
+  }
+
+  // Each slab's share goes to every block, as [slab][row]. A slab's threads then merge them all.
+  HASTE_INLINE Statistics<float> statistics(int stage, Share<float> share) {
+    const uint32_t shares = tile_.memory + kLayout.shares + stage * kLayout.share_bytes;
+    share = merge_lanes<kSlabThreads, kAllUnits>(share);
+    if (present_ && unit_ % kSlab == 0) {
+      shared<float4>(kPlan.team == 1 ? shares : outbox(1 + stage))[unit_ / kSlab * kPlan.rows + row_] = {
           share.count, share.first, share.second, share.third};
     }
-    const L2Channel channel =
-        tile_.channel(n_ - 1).from(at().channel_bytes - (1 + stage) * at().share_bytes);
-    if (!alone) spread(share_slice_, outbox, shares, tile_.mbarrier(2 + stage), channel);
-    if (in(Family::kCluster)) {
-      tile_.mbarrier(2 + stage).await(n_ - 1);
+    if constexpr (kPlan.team > 1) {
+      const L2Channel channel =
+          tile_.channel(n_ - 1).from(kLayout.channel_bytes - (1 + stage) * kLayout.share_bytes);
+      share_gather_.start(tile_, thread_, outbox(1 + stage), shares, tile_.mbarrier(2 + stage), channel);
+      if constexpr (kGrid) share_gather_.finish(thread_, shares, channel);
+    }
+    if constexpr (kCluster) {
+      tile_.mbarrier(2 + stage).wait(n_ - 1);
     } else {
-      if (in(Family::kGrid)) fetch(shares, channel, at().share_bytes);
-      tile_.pointwise_barrier().sync();
+      tile_.sync_pointwise();
     }
-    const float4* const column = shared<float4>(tile_.memory + shares) + row;
-    const int slabs = plan().team * (at().units / kSlab);
-    const float pivot = column->y;
-    Share<float> all{};
-#pragma unroll 1
-    for (int first = thread_ % kSlabThreads; first < slabs; first += 2 * kSlabThreads) {
-      HASTE_UNROLL
-      for (int slab = first; slab <= first + kSlabThreads; slab += kSlabThreads) {
-        const float4 other = slab < slabs ? column[slab * rows] : float4{};
-        all = Pass::add(all, Pass::about({other.x, other.y, other.z, other.w}, pivot));
-      }
-    }
-    return Pass::finish(Pass::centred(add_lanes<Pass, kSlabThreads>(all), pivot));
+    return merge_slabs(shared<float4>(shares) + row_, share.count);
   }
 
  private:
-  // A block's part of an all-gather. Each thread sends one vector of it to every `stride`th block.
-  struct Slice {
-    int bytes, offset, first, stride;
-
-    Slice() = default;
-    HASTE_DEVICE Slice(int thread, int threads, int bytes) : bytes(bytes) {
-      const int vectors = bytes / 16;
-      offset = pinned(thread % vectors * 16), stride = pinned(threads / vectors);
-      first = pinned(thread / vectors < stride ? thread / vectors : kMaxCluster);
-    }
-  };
-
-  HASTE_DEVICE const Plan& plan() const { return tile_.team.plan; }
-  HASTE_DEVICE const Layout& at() const { return tile_.at; }
-  HASTE_DEVICE bool in(Family family) const {
-    if (kFamily != kBlockOrCluster || family == Family::kGrid) return kFamily == family;
-    return (kHasClusters && tile_.in(Family::kCluster)) == (family == Family::kCluster);
-  }
-  HASTE_DEVICE bool gathers() const { return !kBackward && !in(Family::kBlock); }
-
-  // Starts to all-gather the blocks' outboxes into `inbox`. Both are in the tile's memory.
-  HASTE_DEVICE void spread(const Slice& slice, int outbox, int inbox, Mbarrier mbarrier,
-                           L2Channel channel) {
-    const int rank = tile_.team.rank, team = tile_.team.size,
-              offset = rank * slice.bytes + slice.offset;
-    tile_.pointwise_barrier().sync();
-    const uint4 vector = *shared<uint4>(tile_.memory + outbox + slice.offset);
-    if (in(Family::kGrid)) return channel.post(offset, vector, slice.first == 0);
-#pragma unroll 1
-    for (unsigned target = rank + slice.first; target < rank + team; target += slice.stride) {
-      mbarrier.send(min(target, target - team), tile_.memory + inbox + offset, vector);
-      if ((target += slice.stride) >= rank + team) break;  // two at a time, for fewer jumps
-      mbarrier.send(min(target, target - team), tile_.memory + inbox + offset, vector);
-    }
-    mbarrier.expect(team * slice.bytes, thread_ == 0);
+  HASTE_INLINE uint32_t outbox(int which) const {
+    return tile_.memory + kLayout.outboxes + which * kLayout.plane_bytes;
   }
 
-  // Ends a grid's all-gather. A warp's batch is contiguous, which makes its offsets constants.
-  HASTE_DEVICE void fetch(int inbox, L2Channel channel, int bytes) const {
-    constexpr int kBatchBytes = kPollBatch * 16;
-    int first = thread_ / kWarp * kWarp * kBatchBytes + thread_ % kWarp * 16;
-#pragma unroll 1
-    for (; first < bytes; first += tile_.pointwise_threads * kBatchBytes) {
-      channel.collect(first, std::integral_constant<int, kWarp * 16>{}, bytes,
-                      [&](int offset, uint4 vector, bool exists) {
-                        store_shared(tile_.memory + inbox + offset, vector, exists);
-                      });
+  // Merges one row's shares from all the team's slabs. With kAllUnits, each has `count` values.
+  HASTE_INLINE Statistics<float> merge_slabs(const float4* column, float count) const {
+    constexpr int kAllSlabs = kPlan.team * kSlabs;
+    // A few shares are quicker for each thread to read by itself than to pass between lanes.
+    constexpr int kThreads = kAllSlabs <= 8 ? 1 : kSlabThreads;
+    const float pivot = column->y;
+    Share<float> all{};
+    HASTE_UNROLL
+    for (int first = 0; first < kAllSlabs; first += kThreads) {
+      const int slab = first + thread_ % kThreads;
+      const bool exists = first + kThreads <= kAllSlabs || slab < kAllSlabs;
+      const float4 other = exists ? column[slab * kPlan.rows] : float4{};
+      const Share<float> next = Pass::about({kAllUnits && exists ? count : other.x, other.y, other.z, other.w}, pivot);
+      all = first == 0 ? next : Pass::add(all, next);
     }
+    all = add_lanes<kThreads, kAllUnits>(all);
+    if (kAllUnits) all.count = count * kAllSlabs;
+    return Pass::finish(Pass::centred(all, pivot));
   }
 
-  // Collects a grid's partial sums. Each thread adds up one vector of several sources on the way.
-  HASTE_DEVICE void reduce_channel() const {
-    constexpr int kValues = 16 / sizeof(T);
-    using Sum = Units<float, kValues, false>;
-    const int bytes = at().sources * at().source_bytes,
-              stride = at().folded_sources * at().source_bytes;
-    Sum total(0);
-    tile_.product_barrier().sync();  // asking sooner would only slow the multipliers' stores
-    if (thread_ * 16 < stride) {
-      const L2Channel channel = tile_.channel(n_).from(tile_.team.rank * bytes);
-#pragma unroll 1
-      for (int first = thread_ * 16; first < bytes; first += kPollBatch * stride) {
-        channel.collect(first, stride, bytes, [&](int, uint4 vector, bool) {
-          total = total + Sum::load(reinterpret_cast<const T*>(&vector));
-        });
-      }
-      total.store(shared<T>(tile_.memory + at().product + thread_ * 16));
+  // Reads a grid's partial sums. Each thread adds up one vector of several sources on the way.
+  HASTE_INLINE void collect_sums() const {
+    using Sum = Units<float, 16 / sizeof(T), false>;
+    constexpr int kBytes = kLayout.sources * kLayout.source_bytes;
+    constexpr int kStride = kLayout.stored_sources * kLayout.source_bytes;
+    tile_.product_barrier().sync();  // Polling sooner would only slow the MMA warps' stores.
+    if (thread_ * 16 < kStride) {
+      Sum total(0);
+      tile_.channel(n_).from(tile_.team.rank, kBytes).collect<kStride, kBytes, kLayout.kPollBatch>(
+          thread_ * 16, [&](int, uint4 vector, bool) {
+            total = total + Sum::load(reinterpret_cast<const T*>(&vector));
+          });
+      total.store(shared<T>(tile_.product(n_) + thread_ * 16));
     }
-    tile_.pointwise_barrier().sync();
+    tile_.sync_pointwise();
   }
 
   Tile tile_;
-  int thread_;
-  bool has_units_;
-  uint32_t operand_, product_;  // this thread's addresses
-  int to_tag_;                  // from its values to its slab's tag, if it writes that
-  int operand_flip_, product_flip_, source_bytes_, sources_;
-  int plane_bytes_;  // between gates, in the operand or the product
-  Slice operand_slice_, share_slice_;
+  int thread_, row_, unit_;     // in the tile, and the block's units
+  bool present_;                // false for the threads that fill up the tile's warps
+  bool has_units_;              // true if it is live, and its first unit is below H
+  bool writes_tag_;  // true for the first thread of each slab of a float32 layer
+  uint32_t operand_, tag_, product_;  // this thread's addresses
+  AllGather<kLayout.plane_bytes> operand_gather_;
+  AllGather<kLayout.share_bytes / kPlan.team> share_gather_;
   uint32_t reference_ = kFirstReference;
   int n_ = 0;  // exchanges that have ended
 };

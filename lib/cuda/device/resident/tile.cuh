@@ -1,9 +1,10 @@
-// What the multipliers and the pointwise threads of a resident block share for one tile.
+// What the MMA warps and the pointwise threads of a resident block share for one tile.
 //
-// Exchange n takes an operand from the pointwise threads to the multipliers, and the product back.
+// Exchange n takes an operand from the pointwise threads to the MMA warps, and the product back.
 // One of the two crosses between blocks: forward all-gathers the operand, and backward scatters
 // partial sums of the product. Inside a block, named barriers hand data over. In a cluster it is
-// sent to mbarriers. In a grid it is left in L2 as channel, and the pointwise threads fetch it.
+// stored straight into the other blocks' shared memory, where mbarriers count it. In a grid it goes
+// through a channel in L2, which the pointwise threads poll.
 //
 // One warp's instructions between two barriers are what a step waits for, so both sides work out
 // their addresses before their loops.
@@ -11,70 +12,67 @@
 
 #include "cuda/device/common/l2_channel.cuh"
 #include "cuda/device/common/team.cuh"
-#include "cuda/device/resident/scales.cuh"
+#include "cuda/planner/resident_layout.h"
 
 namespace haste::cuda {
 
-template <class T, bool kBackward>
-struct ResidentTile {
-  // Partial sums that may leave the block travel in the layer's dtype.
-  using Wire = std::conditional_t<kBackward, T, float>;
+constexpr ResidentLayout kLayout{kVariant, kPlan, kCard};
+constexpr bool kCluster = kPlan.family == Family::kCluster, kGrid = kPlan.family == Family::kGrid;
+constexpr bool kGathers = !kBackward && kPlan.team > 1, kScatters = kBackward && kPlan.team > 1;
+
+// The type of partial sums. Those that may leave the block have the layer's dtype.
+using Partial = std::conditional_t<kBackward, T, float>;
+
+struct Tile {
+  // The first two mbarriers serve exchanges in turn. The next serve one norm each.
+  static constexpr int kMbarriers = 2 + kMaxNorms;
 
   const Team& team;
-  const Layout& at;
   int index;
-  uint32_t memory;                 // shared
-  int threads, pointwise_threads;  // of both roles, and the pointwise ones
+  uint32_t memory = shared_address() + index * kLayout.tile_bytes;
 
-  HASTE_DEVICE ResidentTile(const Team& team, int index)
-      : team(team),
-        at(team.plan.layout),
-        index(index),
-        memory(shared_address(shared_memory()) + index * at.tile_bytes),
-        threads(kRoleThreads + at.tile_threads),
-        pointwise_threads(at.tile_threads) {}
+  HASTE_INLINE Mbarrier<Scope::kCluster> mbarrier(int which) const { return {memory + 8 * which}; }
 
-  // Call with the whole warp.
-  HASTE_DEVICE void pin() {
-    memory = uniform(memory), threads = uniform(threads),
-    pointwise_threads = uniform(pointwise_threads);
+  // The reference scale of each row: see scales.cuh.
+  HASTE_INLINE uint32_t references() const { return memory + 8 * kMbarriers; }
+
+  // The operand of exchange n, and the product.
+  HASTE_INLINE uint32_t operand(int n) const {
+    return memory + kLayout.operand + (n & 1) * kLayout.operand_flip;
+  }
+  HASTE_INLINE uint32_t product(int n) const {
+    return memory + kLayout.product + (n & 1) * kLayout.product_flip;
   }
 
-  HASTE_DEVICE bool in(Family family) const { return team.plan.family == family; }
+  // Where a sum is in one source's part of the product. 16-bit sums interleave two rows, so that an
+  // MMA lane's sums fill a vector.
+  static HASTE_INLINE int sum_offset(int row, unsigned output) {
+    const int pair = row / 2 * kLayout.pair_bytes;
+    if (sizeof(Partial) == 2) return pair + output / 4 * 16 + row % 2 * 8 + output % 4 * 2;
+    return pair + row % 2 * (kLayout.pair_bytes / 2) + output * 4;
+  }
 
-  // racecheck reports races across named barriers that have none, so its build has them in memory.
-  HASTE_DEVICE auto barrier(int which, int tile, int count) const {
+  // Exchanges use a grid's two channels in turn. Each ends with the norms' shares.
+  HASTE_INLINE L2Channel channel(int n) const {
+    const int channel = (team.index * kPlan.tiles + index) * 2 + (n & 1);
+    return {displace(static_cast<char*>(team.call.workspace), channel, kLayout.channel_bytes), n >> 1};
+  }
+
+  HASTE_INLINE auto barrier(int kind, int tile, int threads) const {
 #ifdef HASTE_RACECHECK
-    return MemoryBarrier{references() + 32 + 8 * which + (tile - index) * at.tile_bytes, count};
+    return CheckableBarrier{references() + 32 + 8 * kind + (tile - index) * kLayout.tile_bytes, threads};
 #else
-    return Barrier{1 + which * kResidentTiles + tile, count};
+    return NamedBarrier{1 + kind * kLayout.kMostTiles + tile, threads};
 #endif
   }
-  HASTE_DEVICE auto operand_barrier() const { return barrier(0, index, threads); }
-  HASTE_DEVICE auto product_barrier() const { return barrier(1, index, threads); }
-  HASTE_DEVICE auto pointwise_barrier() const { return barrier(2, index, pointwise_threads); }
-  HASTE_DEVICE auto mma_barrier() const { return barrier(3, 0, kRoleThreads); }
+  // Both kinds of warp meet at the first two, and each kind has one of its own.
+  HASTE_INLINE auto operand_barrier() const { return barrier(0, index, kMmaThreads + kLayout.tile_threads); }
+  HASTE_INLINE auto product_barrier() const { return barrier(1, index, kMmaThreads + kLayout.tile_threads); }
+  HASTE_INLINE auto pointwise_barrier() const { return barrier(2, index, kLayout.tile_threads); }
+  HASTE_INLINE auto mma_barrier() const { return barrier(3, 0, kMmaThreads); }
 
-  // Mailboxes 0 and 1 serve exchanges in turn. The next serve one norm each.
-  static constexpr int kMbarriers = 2 + kMaxNorms;
-  HASTE_DEVICE Mbarrier mbarrier(int which) const { return {memory + 8 * which}; }
-
-  // Exchanges use two halves of a grid's channel in turn. Each half ends with the norms' shares.
-  HASTE_DEVICE L2Channel channel(int n) const {
-    char* const first = static_cast<char*>(team.call.workspace);
-    return L2Channel(
-        displace(first, (team.index * team.plan.tiles + index) * 2 + (n & 1), at.channel_bytes),
-        n >> 1);
-  }
-
-  // The reference scale of each row: see resident_scales.cuh.
-  HASTE_DEVICE uint32_t references() const { return memory + 8 * kMbarriers; }
-
-  // Where one source's sum is. 16-bit sums interleave two rows, to fill a vector.
-  HASTE_DEVICE int product_offset(int row, unsigned output) const {
-    const int pair = row / 2 * at.pair_bytes;
-    if constexpr (sizeof(Wire) == 2) return pair + output / 4 * 16 + row % 2 * 8 + output % 4 * 2;
-    return pair + row % 2 * (at.pair_bytes / 2) + output * 4;
+  HASTE_INLINE void sync_pointwise() const {
+    kLayout.tile_threads == kWarp ? __syncwarp() : pointwise_barrier().sync();
   }
 };
 

@@ -1,3 +1,0 @@
-include(CMakeFindDependencyMacro)
-find_dependency(CUDAToolkit)
-include("${CMAKE_CURRENT_LIST_DIR}/haste-targets.cmake")
