@@ -1,159 +1,16 @@
-"""Weights to and from the real PyTorch, Flax, Keras and ONNX Runtime, and through Orbax."""
+"""What holds for every format: round trips, refusals, and saving through Orbax."""
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import KEY, LAYERS, assert_close, assert_same, draw, is_lstm
+from convert_support import COMMON, TOLERANCE, X, ours, true_float32  # noqa: F401
+from support import assert_close, assert_same, draw
 
-import flax_layers
 import jax_haste
 from jax_haste import convert
 
-COMMON = pytest.mark.parametrize(
-    "cell", [jax_haste.lstm, jax_haste.gru, jax_haste.simple_rnn], ids=str
-)
-X = draw(jax_haste.lstm).x
-TOLERANCE = 2e-6
-
-
-@pytest.fixture(autouse=True)
-def true_float32():
-    with jax.default_matmul_precision("highest"):
-        yield
-
-
-def randomised(tree, seed=0):
-    rng = np.random.default_rng(seed)
-    return jax.tree.map(lambda v: rng.uniform(-0.5, 0.5, v.shape).astype("float32"), tree)
-
-
-def ours(cell, **options):
-    """Random parameters, and the layer's y for any parameters."""
-    layer = LAYERS[cell](4, **options)
-    return randomised(jax.eval_shape(layer.init, KEY, X)["params"], 1), lambda params: layer.apply(
-        {"params": params}, X
-    )
-
-
-@COMMON
-@pytest.mark.parametrize("bias", [True, False])
-def test_torch(cell, bias):
-    torch = pytest.importorskip("torch")
-    name = cell.name.upper().removeprefix("SIMPLE_")
-    theirs = getattr(torch.nn, name)(5, 4, 2, bias=bias, batch_first=True, bidirectional=True)
-    params, run = ours(cell, num_layers=2, bidirectional=True, use_bias=bias)
-    checkpoint = {"module.head.weight": torch.ones(3), "step": 7} | {
-        f"module.rnn.{k}": v for k, v in theirs.named_parameters()
-    }
-    for prefix in ("module.rnn.", "module.rnn"):
-        assert_close(
-            run(convert.from_torch(cell, checkpoint, prefix)),
-            theirs(torch.tensor(X))[0].detach().numpy(),
-            TOLERANCE,
-        )
-    theirs.load_state_dict(
-        {name: torch.from_numpy(v) for name, v in convert.to_torch(cell, params).items()}
-    )
-    assert_close(run(params), theirs(torch.tensor(X))[0].detach().numpy(), TOLERANCE)
-
-
-@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float64"])
-def test_torch_cells_keep_their_dtype(dtype):
-    torch = pytest.importorskip("torch")
-    state = torch.nn.GRUCell(5, 4, dtype=getattr(torch, dtype)).state_dict()
-    params = convert.from_torch(jax_haste.gru, state)
-    assert {value.dtype.name for value in params.values()} == {dtype}
-    back = convert.to_torch(jax_haste.gru, params, as_cell=True)
-    assert_same(
-        {k: v.astype(float) for k, v in back.items()},
-        {k: v.double().numpy() for k, v in state.items()},
-    )
-
-
-@COMMON
-def test_flax(cell):
-    theirs = nn.RNN(
-        {"lstm": nn.LSTMCell, "gru": nn.GRUCell, "simple_rnn": nn.SimpleCell}[cell.name](4)
-    )
-    variables, (params, run) = randomised(jax.eval_shape(theirs.init, KEY, X)), ours(cell)
-    assert_close(
-        run(convert.from_flax(cell, variables["params"]["cell"])),
-        theirs.apply(variables, X),
-        TOLERANCE,
-    )
-    exported = {"params": {"cell": convert.to_flax(cell, params)}}
-    assert jax.tree.structure(exported) == jax.tree.structure(variables)
-    assert_close(run(params), theirs.apply(exported, X), TOLERANCE)
-
-
-def test_whole_flax_model():
-    class Model(nn.Module):
-        fused: bool
-
-        @nn.compact
-        def __call__(self, x):
-            rnn = flax_layers.LSTM(4) if self.fused else nn.RNN(nn.OptimizedLSTMCell(4))
-            return nn.Dense(2)(rnn(nn.Dense(3)(x)))
-
-    variables = randomised(jax.eval_shape(Model(False).init, KEY, X))
-    assert_close(
-        Model(True).apply(convert.from_flax(jax_haste.lstm, variables), X),
-        Model(False).apply(variables, X),
-        TOLERANCE,
-    )
-
-
-@COMMON
-@pytest.mark.parametrize("bidirectional", [False, True])
-def test_keras(cell, bidirectional):
-    keras = pytest.importorskip("keras")
-    theirs = getattr(keras.layers, LAYERS[cell].__name__)(4, return_sequences=True)
-    theirs = keras.layers.Bidirectional(theirs) if bidirectional else theirs
-    theirs.build(X.shape)
-    theirs.set_weights(randomised(theirs.get_weights()))
-    params, run = ours(cell, bidirectional=bidirectional)
-    assert_close(
-        run(convert.from_keras(cell, theirs.get_weights(), theirs.get_config())),
-        theirs(X),
-        TOLERANCE,
-    )
-    weights, config = convert.to_keras(cell, params)
-    rebuilt = type(theirs).from_config(config)
-    rebuilt.build(X.shape)
-    rebuilt.set_weights(weights)
-    assert_close(run(params), rebuilt(X), TOLERANCE)
-
-
-def run_onnx(cell, W, R, B, attributes):
-    helper, runtime = pytest.importorskip("onnx").helper, pytest.importorskip("onnxruntime")
-    feeds = {"X": X.swapaxes(0, 1).copy(), "W": W, "R": R, "B": B}
-    node = helper.make_node(
-        cell.name.upper().removeprefix("SIMPLE_"), list(feeds), ["Y"], **attributes
-    )
-    inputs, outputs = (
-        [helper.make_tensor_value_info(name, 1, None) for name in names] for names in (feeds, "Y")
-    )
-    model = helper.make_model(
-        helper.make_graph([node], "rnn", inputs, outputs),
-        opset_imports=[helper.make_opsetid("", 14)],
-        ir_version=8,
-    )
-    (y,) = runtime.InferenceSession(model.SerializeToString()).run(None, feeds)
-    return y.transpose(2, 0, 1, 3).reshape(*X.shape[:2], -1), {
-        a.name: helper.get_attribute_value(a) for a in node.attribute
-    }
-
-
-@COMMON
-def test_onnx(cell):
-    params, run = ours(cell, bidirectional=True)
-    *operands, attributes = convert.to_onnx(cell, params)
-    assert_close(run(params), run_onnx(cell, *operands, attributes)[0], TOLERANCE)
-    operands = randomised(operands)
-    y, attributes = run_onnx(cell, *operands, attributes)
-    assert_close(run(convert.from_onnx(cell, *operands, attributes)), y, TOLERANCE)
+EXPORTS = [convert.to_flax, convert.to_torch, convert.to_haste, convert.to_keras, convert.to_onnx]
 
 
 @COMMON
@@ -166,21 +23,11 @@ def test_stacks_make_round_trips(cell):
     )
 
 
-@pytest.mark.parametrize("cell", [c for c in jax_haste.CELLS if c.name != "simple_rnn"], ids=str)
-def test_haste(cell):
-    params = draw(cell).params
-    assert_same(
-        convert.from_haste(
-            cell, {f"rnn.{k}": v for k, v in convert.to_haste(cell, params).items()}, "rnn"
-        ),
-        params,
-    )
-    joined = convert.to_haste(cell, params, joined=True)
-    assert_same(convert.from_haste(cell, {f"scope/{k}:0": v for k, v in joined.items()}), params)
-    if is_lstm(cell):
-        assert_same(joined["kernel"], np.vstack([params["kernel"], params["recurrent_kernel"]]))
-    if cell.name == "layer_norm_indrnn":
-        assert joined["gamma"].shape == (2, 10)
+@pytest.mark.parametrize("export", EXPORTS)
+def test_a_stack_that_cannot_run_is_not_exported(export):
+    first = draw(jax_haste.gru).params
+    with pytest.raises(ValueError, match="layer 1 takes 5 inputs, but layer 0 gives 10"):
+        export(jax_haste.gru, {"l0": first, "l1": first})
 
 
 def refusals():

@@ -1,25 +1,27 @@
-"""What all formats share: reading arrays, gate orders, biases and stacks."""
+"""What all formats share: reading arrays, gate orders and biases."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
-from jax_haste import _checks
 from jax_haste._function import RecurrentFunction
-from jax_haste._parameters import layer_name
 
 Layer = dict[str, np.ndarray]
-Stack = list[list[Layer]]  # by layer, then by direction
+
+
+def to_numpy(value: Any) -> np.ndarray:
+    """A copy of an array or a PyTorch tensor."""
+    if hasattr(value, "detach"):  # PyTorch gives NumPy no bfloat16, and float64 holds it exactly
+        dtype = str(value.dtype).removeprefix("torch.")
+        return value.detach().cpu().double().numpy().astype(jnp.dtype(dtype))
+    return np.array(value)
 
 
 def read(name: str, value: Any, *shape: int | None) -> np.ndarray:
     """A copy of a floating-point array or tensor. None in `shape` allows any size."""
-    if hasattr(value, "detach"):  # PyTorch gives NumPy no bfloat16, and float64 holds it exactly
-        dtype = str(value.dtype).removeprefix("torch.")
-        value = value.detach().cpu().double().numpy().astype(jnp.dtype(dtype))
-    array = np.array(value)
+    array = to_numpy(value)
     if not jnp.issubdtype(array.dtype, jnp.floating):
         raise TypeError(f"{name} has dtype {array.dtype}, but must be floating-point")
     if array.ndim != len(shape) or any(
@@ -30,17 +32,19 @@ def read(name: str, value: Any, *shape: int | None) -> np.ndarray:
     return array
 
 
-def lookup(mapping: Mapping[str, Any], key: str, *shape: int | None) -> np.ndarray:
-    if key not in mapping:
-        stem = key.rpartition(".")[2]
-        similar = [other for other in mapping if stem in str(other)][:5]
-        hint = f" Similar keys are {similar}; is the prefix right?" if similar else ""
-        raise ValueError(f"the weights lack the key {key!r}.{hint}")
-    return read(repr(key), mapping[key], *shape)
+def check_mapping(name: str, value: Any, expected: str) -> None:
+    if not isinstance(value, Mapping):
+        raise TypeError(f"{name} must be {expected}, but got {type(value).__name__}")
+
+
+def listed(names: Iterable[str], limit: int = 12) -> str:
+    """Names for an error message, which a whole model's keys must not flood."""
+    names = list(names)
+    return str(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")
 
 
 def dotted(prefix: str) -> str:
-    return prefix if not prefix or prefix.endswith(".") else prefix + "."
+    return prefix if not prefix or prefix.endswith((".", "/")) else prefix + "."
 
 
 def refuse(variant: str) -> ValueError:
@@ -94,36 +98,3 @@ class Format:
         return Weights(
             **{name: self._reorder(value, own, self.order) for name, value in layer.items()}
         )
-
-
-def join(stack: Sequence[Sequence[Layer]]) -> dict[str, Any]:
-    """A single layer's parameters, or a stack's."""
-    members = {}
-    for index, directions in enumerate(stack):
-        for direction, layer in enumerate(directions):
-            members[layer_name(index, direction)] = layer
-    return members if len(members) > 1 else dict(stack[0][0])
-
-
-def members_of(params: Mapping[str, Any]) -> list[list[Any]]:
-    """The inverse of `join`."""
-    if not isinstance(params, Mapping) or layer_name(0, 0) not in params:
-        return [[params]]
-    directions = 1 + (layer_name(0, 1) in params)
-    names = [
-        [layer_name(index, d) for d in range(directions)]
-        for index in range(-(-len(params) // directions))
-    ]
-    if missing := [name for row in names for name in row if name not in params]:
-        raise ValueError(f"a stack with the keys {list(params)} lacks {missing}")
-    return [[params[name] for name in row] for row in names]
-
-
-def split(function: RecurrentFunction, params: Mapping[str, Any]) -> Stack:
-    """Checks this library's parameters, and returns their layers as NumPy arrays."""
-
-    def checked(layer: Mapping[str, Any]) -> Layer:
-        _checks.params(function.cell, layer)
-        return {name: np.array(value) for name, value in layer.items()}
-
-    return [[checked(layer) for layer in directions] for directions in members_of(params)]

@@ -1,119 +1,182 @@
-"""`nn.LSTMCell`, `OptimizedLSTMCell`, `GRUCell` and `SimpleCell`."""
+"""`LSTMCell`, `OptimizedLSTMCell`, `GRUCell` and `SimpleCell`, of linen and NNX."""
 
 import re
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any
 
+import jax
 import numpy as np
 
+import jax_haste
+from jax_haste import _checks
 from jax_haste._function import RecurrentFunction
-from jax_haste.convert._common import Format, Layer, Weights, join, lookup, split
+from jax_haste.convert import _nnx
+from jax_haste.convert._common import Layer, check_mapping, listed
+from jax_haste.convert._flax_cells import (
+    LINEN,
+    RNGS,
+    Cell,
+    Leaves,
+    Path,
+    find_cells,
+    flax_format,
+    imported,
+    leaves_of,
+    path_of,
+    text,
+)
+from jax_haste.convert._flax_pairs import pair_cells
+from jax_haste.convert._options import activations_of
+from jax_haste.convert._stack import join, split
 
-
-class _Cell(NamedTuple):
-    """Flax has a Dense for each gate, from the input ("i" + gate) and from h ("h" + gate)."""
-
-    gates: tuple[str, ...]
-    biased: tuple[str, ...]
-    classes: str
-    replacement: str
-
-
-_CELLS = {
-    "lstm": _Cell(("i", "g", "f", "o"), ("hi", "hg", "hf", "ho"), "(Optimized)?LSTMCell", "LSTM"),
-    "gru": _Cell(("z", "r", "n"), ("iz", "ir", "in", "hn"), "GRUCell", "GRU"),
-    "simple_rnn": _Cell(("",), ("i",), "SimpleCell", "SimpleRNN"),
+# Flax's classes for each cell, and the layer of flax_layers that replaces them.
+_CLASSES = {
+    "lstm": ("(Optimized)?LSTMCell", "LSTM"),
+    "gru": ("GRUCell", "GRU"),
+    "simple_rnn": ("SimpleCell", "SimpleRNN"),
 }
 
 
-def _format(cell: RecurrentFunction) -> Format:
-    return Format("Flax", cell, lstm="igfo", gru="zrn", simple_rnn="h")
+def _in_place(kind: str, tree: Mapping[str, Any], converted: Mapping[Path, Layer]) -> Any:
+    """Puts each converted cell where the layer that replaces it would be, if it has no name."""
+    classes, layer = _CLASSES[kind]
+    automatic = re.compile(rf"^(Scan|Checkpoint)*{classes}(?=_\d+$)")
 
-
-def _import(form: Format, denses: Mapping[str, Any], path: str) -> Layer:
-    flax = _CELLS[form.function.name]
-    flat = {
-        f"{path}{dense}/{name}": getattr(value, "value", value)  # unboxes nn.Partitioned
-        for dense, arrays in denses.items()
-        for name, value in arrays.items()
-    }
-    first = lookup(flat, f"{path}i{flax.gates[0]}/kernel", None, None)
-    inputs, hidden = first.shape
-
-    def kernel(side: str, rows: int) -> np.ndarray:
-        return np.hstack(
-            [lookup(flat, f"{path}{side}{g}/kernel", rows, hidden) for g in flax.gates]
-        )
-
-    def bias(side: str) -> np.ndarray:
-        zeros = np.zeros(hidden, first.dtype)
-        names = (side + gate for gate in flax.gates)
-        return np.hstack(
-            [lookup(flat, f"{path}{n}/bias", hidden) if n in flax.biased else zeros for n in names]
-        )
-
-    return form.imported(Weights(kernel("i", inputs), kernel("h", hidden), bias("i"), bias("h")))
-
-
-def from_flax(cell: RecurrentFunction, params: Mapping[str, Any]) -> dict[str, Any]:
-    """Converts the parameters of a Flax cell, or every such cell within a model's.
-
-    Within a model, `nn.RNN`'s "cell" level goes, and a name such as "OptimizedLSTMCell_0" becomes
-    "LSTM_0". All else stays as it is.
-    """
-    form, converted = _format(cell), []
-    flax = _CELLS[cell.name]
-    denses = {side + gate for side in "ih" for gate in flax.gates}
-
-    def is_cell(node: Any) -> bool:
-        return isinstance(node, Mapping) and bool(node) and set(node) <= denses
-
-    def visit(node: Any, path: str) -> Any:
-        if is_cell(node):
-            converted.append(path)
-            return _import(form, node, path)
+    def visit(node: Any, path: Path) -> Any:
+        if path in converted:
+            return converted[path]
         if not isinstance(node, Mapping):
             return node
-        if set(node) == {"cell"} and is_cell(node["cell"]):
-            return visit(node["cell"], path + "cell/")
-        result: dict[str, Any] = {}
+        if set(node) - {RNGS} == {"cell"} and (*path, "cell") in converted:
+            return converted[(*path, "cell")]
+        result = {}
         for name, child in node.items():
-            renamed = (
-                re.sub(f"^{flax.classes}(?=_\\d+$)", flax.replacement, name)
-                if is_cell(child)
-                else name
-            )
-            if renamed in result:
+            inner = (*path, str(name))
+            if inner in converted and isinstance(name, str):
+                name = automatic.sub(layer, name)
+            if name in result:
                 raise ValueError(
-                    f"two cells would both be named {path}{renamed}; convert each on its own"
+                    f"two cells would both be named {text((*path, name))}; "
+                    "pass the new model's variables as like="
                 )
-            result[renamed] = visit(child, f"{path}{name}/")
+            result[name] = visit(child, inner)
         return result
 
-    result = visit(params, "")
-    if not converted:
-        came = list(params) if isinstance(params, Mapping) else type(params).__name__
+    return visit(tree, ())
+
+
+def _moved(source: Cell, target: Cell, convert: Callable[[Cell], Layer]) -> Leaves:
+    """The source's arrays under the target's paths. They are converted if it was replaced."""
+    arrays = source.arrays
+    if source.layout and not target.layout:
+        # A layer with use_bias=False may leave out a bias, but only one that is zero.
+        arrays = {
+            (name,): value
+            for name, value in convert(source).items()
+            if (name,) in target.arrays or np.any(value)
+        }
+    return {target.path + inner: value for inner, value in arrays.items()}
+
+
+def _shaped_like(
+    kind: str, old: Leaves, like: Any, pairs: Mapping[str, str], convert: Callable[[Cell], Layer]
+) -> Any:
+    new = leaves_of(like)
+    sources, targets = find_cells(old), find_cells(new)
+    if not any(target.kind == kind and not target.layout for target in targets):
         raise ValueError(
-            f"params has {came}, and nowhere the keys {sorted(denses)} of a Flax {cell.name} cell"
+            f"like has no {_CLASSES[kind][1]} layer among {listed(map(text, new))}; "
+            "pass the variables of the model that uses flax_layers"
         )
-    return result
+    source_of = pair_cells(sources, targets, (old, new), pairs)
+    in_cells = {source.path + inner for source in sources for inner in source.arrays}
+    result = {path: leaf for path, leaf in old.items() if path not in in_cells}
+    for target in targets:
+        result |= _moved(source_of[target.path], target, convert)
+
+    # Random streams are not weights, so either model may have some that the other lacks.
+    result = {path: leaf for path, leaf in new.items() if RNGS in path} | result
+    missing = [text(path) for path in new if path not in result]
+    unused = [text(path) for path in result if path not in new and RNGS not in path]
+    if missing or unused:
+        faults = [f"params has nothing for {listed(missing)}"] * bool(missing)
+        faults += [f"like has no place for {listed(unused)}"] * bool(unused)
+        raise ValueError(
+            f"{', and '.join(faults)}. The two must hold the same collections, and the models may "
+            "differ only in their recurrent layers, which need use_bias=True for a Flax cell."
+        )
+    for path, leaf in new.items():
+        if np.shape(result[path]) != np.shape(leaf):
+            raise ValueError(
+                f"{text(path)!r} has shape {np.shape(result[path])}, but {np.shape(leaf)} in like"
+            )
+    return jax.tree.map_with_path(lambda keys, _: result[path_of(keys)], like)
+
+
+def from_flax(
+    cell: RecurrentFunction,
+    params: Any,
+    *,
+    like: Any = None,
+    pairs: Mapping[str, str] | None = None,
+    activation: str = "tanh",
+) -> Any:
+    """Converts the parameters of a Flax cell, or of the cells within a model.
+
+    Args:
+      cell: The function that replaces the cells, such as `jax_haste.lstm`.
+      params: linen variables, or an NNX state or module. Arrays may have leading axes (seeds).
+      like: The new model's variables, which may come from `jax.eval_shape`. The result is then
+        shaped like them, and the cells that the new model replaced are converted, of whatever
+        kind. Without it, every cell of this kind is converted where it is: `nn.RNN`'s "cell" level
+        goes, and a name such as "OptimizedLSTMCell_0" becomes "LSTM_0".
+      pairs: With `like`, the new path for an old cell's, as {"GRUCell_0": "encoder"}. It is needed
+        only where names and shapes leave a choice, and the error then lists the paths.
+      activation: Must agree with the simple cells of an NNX module. Bare weights do not show it.
+    """
+    flax_format(cell)
+    _checks.choice("activation", activation, activations_of(cell))
+    tree = _nnx.state_of(params)
+    check_mapping("params", tree, "Flax variables, or an NNX state or module")
+    leaves = leaves_of(tree)
+
+    def convert(source: Cell) -> Layer:
+        _nnx.check_settings(params, source, getattr(jax_haste, source.kind), activation)
+        return imported(source)
+
+    if like is not None:
+        like = _nnx.state_of(like)
+        check_mapping("like", like, "the new model's variables")
+        return _shaped_like(cell.name, leaves, like, pairs or {}, convert)
+    if pairs:
+        raise ValueError("pairs names paths in the new model, so it needs like= too")
+    found = [each for each in find_cells(leaves) if each.kind == cell.name and each.layout]
+    if not found:
+        raise ValueError(
+            f"params has {listed(map(text, leaves))}, and nowhere the keys and shapes of a Flax "
+            f"{cell.name} cell: {sorted(LINEN[cell.name].denses)}, or NNX's dense_i and dense_h"
+        )
+    return _in_place(cell.name, tree, {each.path: convert(each) for each in found})
 
 
 def to_flax(cell: RecurrentFunction, params: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns a Flax cell's parameters. A stack gives one cell's under each of its keys."""
-    form = _format(cell)
-    flax = _CELLS[cell.name]
+    """Returns a linen cell's parameters. A stack gives one cell's under each of its keys."""
+    form = flax_format(cell)
+    layout = LINEN[cell.name]
 
     def export(layer: Layer) -> dict[str, Any]:
         weights: Any = form.exported(layer, always_biased=True)
         denses = {}
-        for gate, w, r, b, b_r in zip(
-            flax.gates, *(np.split(v, form.gates, -1) for v in weights), strict=True
+        for from_input, from_hidden, w, r, b, b_r in zip(
+            layout.from_input,
+            layout.from_hidden,
+            *(np.split(v, form.gates, -1) for v in weights),
+            strict=True,
         ):
-            both = {"i" + gate, "h" + gate} <= set(flax.biased)
-            for name, kernel, bias in (("i" + gate, w, b), ("h" + gate, r, b_r)):
+            both = {from_input, from_hidden} <= set(layout.biased)
+            for name, kernel, bias in ((from_input, w, b), (from_hidden, r, b_r)):
                 denses[name] = {"kernel": kernel}
-                if name in flax.biased:
+                if name in layout.biased:
                     denses[name]["bias"] = bias if both else b + b_r
         return denses
 
