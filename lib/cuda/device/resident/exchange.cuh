@@ -104,12 +104,12 @@ class ResidentExchange : public ExchangeDefaults {
     } else {
       tile_.operand_barrier().arrive();
     }
+    if constexpr (kScatters && kCluster)
+      tile_.mbarrier(n_ & 1).arrive_and_expect(kLayout.scattered_bytes, thread_ == 0);
   }
 
   HASTE_INLINE void finish_sending() {
-    if constexpr (kCluster && kBackward) {
-      tile_.mbarrier(n_ & 1).arrive_and_expect(kLayout.scattered_bytes, thread_ == 0);
-    } else if constexpr (kGrid && kBackward) {
+    if constexpr (kGrid && kBackward) {
       collect_sums();
     } else if constexpr (kGrid) {
       operand_gather_.finish(thread_, tile_.operand(n_), tile_.channel(n_));
