@@ -4,8 +4,8 @@
 //   echo "lstm bfloat16 1 64 128 512" | haste_plans BEST OTHERS
 //
 // Each input line is a cell, a dtype, the groups, batch, steps and hidden size, and optionally
-// limits such as family=grid,tiles=2. The output is a CSV of both passes of training, under the BEST
-// plans by the model's estimate and OTHERS more at random.
+// limits such as family=grid,tiles=2. The output is a CSV of both passes of training, under the
+// BEST plans by the model's estimate and OTHERS more at random.
 #include <algorithm>
 #include <iostream>
 #include <sstream>
@@ -31,7 +31,8 @@ std::vector<Request> read_requests(std::istream& lines) {
     int groups, batch, steps, hidden;
     words >> cell >> dtype >> groups >> batch >> steps >> hidden;
     const auto* type = std::find(std::begin(kDTypeNames), std::end(kDTypeNames), dtype);
-    if (!words || type == std::end(kDTypeNames)) throw std::invalid_argument("cannot read: " + line);
+    if (!words || type == std::end(kDTypeNames))
+      throw std::invalid_argument("cannot read: " + line);
     words >> limits;
     Problem problem = make_problem(cell, DType(type - kDTypeNames), groups, batch, steps, hidden);
     for (const bool backward : {false, true}) {
@@ -45,9 +46,12 @@ std::vector<Request> read_requests(std::istream& lines) {
 // The others are among those that the model thinks at most this much slower than its best.
 constexpr double kSlowest = 1.6;
 
-std::vector<cuda::Schedule> choose(std::vector<cuda::Schedule> all, size_t best, size_t others, Random& random) {
-  std::sort(all.begin(), all.end(), [](auto& a, auto& b) { return a.microseconds < b.microseconds; });
-  while (all.size() > best && all.back().microseconds > kSlowest * all[0].microseconds) all.pop_back();
+std::vector<cuda::Schedule> choose(std::vector<cuda::Schedule> all, size_t best, size_t others,
+                                   Random& random) {
+  std::sort(all.begin(), all.end(),
+            [](auto& a, auto& b) { return a.microseconds < b.microseconds; });
+  while (all.size() > best && all.back().microseconds > kSlowest * all[0].microseconds)
+    all.pop_back();
   std::shuffle(all.begin() + std::min(best, all.size()), all.end(), random);
   all.resize(std::min(all.size(), best + others));
   return all;
@@ -81,7 +85,8 @@ int main(int count, char** arguments) {
   if (count != 3) return std::cerr << "usage: haste_plans BEST OTHERS < problems\n", 2;
   const cuda::Device& device = cuda::device_at(0);
   std::cerr << "clusters at once, by size from 2:";
-  for (int size = 2; size <= cuda::kMaxCluster; ++size) std::cerr << ' ' << device.limits.clusters[size];
+  for (int size = 2; size <= cuda::kMaxCluster; ++size)
+    std::cerr << ' ' << device.limits.clusters[size];
   std::cerr << '\n';
   std::cout << "cell,dtype,pass,groups,batch,steps,hidden,family";
   for_each_field(cuda::Plan{}, [](const char* name, int) { std::cout << ',' << name; });

@@ -44,12 +44,14 @@ struct LayerNormed : Plain {
 
 struct LayerNormLstm : LayerNormed<BasicLstm<true>> {
   static constexpr const char* kName = "layer_norm_lstm";
-  static constexpr const char* kSource = "#include <cells/layer_norm.h>\nusing Cell = haste::LayerNormLstm;";
+  static constexpr const char* kSource =
+      "#include <cells/layer_norm.h>\nusing Cell = haste::LayerNormLstm;";
 };
 
 struct LayerNormGru : LayerNormed<Gru> {
   static constexpr const char* kName = "layer_norm_gru";
-  static constexpr const char* kSource = "#include <cells/layer_norm.h>\nusing Cell = haste::LayerNormGru;";
+  static constexpr const char* kSource =
+      "#include <cells/layer_norm.h>\nusing Cell = haste::LayerNormGru;";
 };
 
 }  // namespace haste

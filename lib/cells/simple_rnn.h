@@ -8,7 +8,8 @@ namespace haste {
 // Vectors: the bias.
 struct SimpleRnn : CellDefaults {
   static constexpr const char* kName = "simple_rnn";
-  static constexpr const char* kSource = "#include <cells/simple_rnn.h>\nusing Cell = haste::SimpleRnn;";
+  static constexpr const char* kSource =
+      "#include <cells/simple_rnn.h>\nusing Cell = haste::SimpleRnn;";
   static constexpr int kGates = 1, kVectors = 1, kSaved = 1;
 
   template <class Row, class X>

@@ -106,7 +106,7 @@ class Sequence {
     const Call call = call_;  // which no store can change, so that it is read only once
     Place place = start_;
     if (!call.control_width && !call.has_history[0] && !call.has_history[1] &&
- !call.has_zoneout[0] && !call.has_zoneout[1]) {
+        !call.has_zoneout[0] && !call.has_zoneout[1]) {
       for (; call.hidden - place.unit >= Wide::X::kLanes; place.unit += Wide::X::kLanes) {
         f(Wide{}, call, place);
       }

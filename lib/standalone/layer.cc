@@ -95,10 +95,9 @@ class Run {
   void forward(const Parameters& parameters, State state, void* y) {
     prepare(parameters, state, y);
     if (padded_)
-      check(
-          cudaMemsetAsync(call_.projected, 0, rows_ * gates(call_.projected).pitch * element_,
-                          surround_.stream),
-          "clear xW");
+      check(cudaMemsetAsync(call_.projected, 0, rows_ * gates(call_.projected).pitch * element_,
+                            surround_.stream),
+            "clear xW");
     surround_.multiply(pieces(), rows_, piece(), config_.input_size, inputs(sequence_.x),
                        weights(parameters.kernel), gates(call_.projected), false);
     if (normalizes())
@@ -204,8 +203,7 @@ class Run {
       call_.output = step_of(output, call_.hidden * element_);
     } else if (call_.cell.dense) {
       const size_t row = size_t(call_.cell.gates) * call_.width * element_;
-      check(cudaMemsetAsync(call_.recurrent, 0, call_.width * row, surround_.stream),
-                  "clear R");
+      check(cudaMemsetAsync(call_.recurrent, 0, call_.width * row, surround_.stream), "clear R");
       surround_.widen(call_.recurrent, parameters.recurrent,
                       size_t(call_.hidden) * call_.cell.gates, element_);
     }

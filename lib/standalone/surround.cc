@@ -29,20 +29,24 @@ void check_blas(cublasStatus_t status) {
 void check(cudaError_t status, const char* action) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // so that it is not reported again
-  throw std::runtime_error(std::string("CUDA could not ") + action + ": " + cudaGetErrorString(status));
+  throw std::runtime_error(std::string("CUDA could not ") + action + ": " +
+                           cudaGetErrorString(status));
 }
 
 const SurroundKernels& load_surround(DType dtype, int ordinal) {
   static auto& loaded = *new cuda::Memo<std::pair<DType, int>, SurroundKernels>;
   return loaded.get({dtype, ordinal}, [&] {
     const cuda::Device& device = cuda::device_at(ordinal);
-    const cuda::Program program = device.program(
-        "constexpr int kDType = " + std::to_string(int(dtype)) + ";\n#include <standalone/surround.cuh>\n",
-        device.limits);
-    const auto kernel = [&](const char* name) { return cuda::Kernel(program, name, device.handle); };
-    return SurroundKernels{kernel("control_kernel"), kernel("gather_kernel"), kernel("scatter_kernel"),
-                           kernel("normalize_kernel"), kernel("gamma_gradient_kernel"),
-                           kernel("normalize_gradient_kernel")};
+    const cuda::Program program =
+        device.program("constexpr int kDType = " + std::to_string(int(dtype)) +
+                           ";\n#include <standalone/surround.cuh>\n",
+                       device.limits);
+    const auto kernel = [&](const char* name) {
+      return cuda::Kernel(program, name, device.handle);
+    };
+    return SurroundKernels{kernel("control_kernel"),        kernel("gather_kernel"),
+                           kernel("scatter_kernel"),        kernel("normalize_kernel"),
+                           kernel("gamma_gradient_kernel"), kernel("normalize_gradient_kernel")};
   });
 }
 
@@ -91,27 +95,34 @@ void Surround::narrow(void* to, const void* from, size_t runs, int element_bytes
 
 void Surround::write_control(void* control, const uint8_t* zoneout_mask) const {
   const int64_t rows = rows_of(problem);
-  kernels->control.launch(for_threads(rows * problem.width), stream, problem, rows, control, zoneout_mask);
+  kernels->control.launch(for_threads(rows * problem.width), stream, problem, rows, control,
+                          zoneout_mask);
 }
 
 void Surround::gather_vectors(void* vectors, VectorTable parameters) const {
-  kernels->gather.launch(for_threads(problem.cell.vectors * problem.width), stream, problem, vectors, parameters);
+  kernels->gather.launch(for_threads(problem.cell.vectors * problem.width), stream, problem,
+                         vectors, parameters);
 }
 
-void Surround::scatter_vector_gradients(const void* per_sequence, VectorTable gradients, bool adds) const {
-  kernels->scatter.launch(for_columns(problem, problem.cell.vectors), stream, problem, per_sequence, gradients, adds);
+void Surround::scatter_vector_gradients(const void* per_sequence, VectorTable gradients,
+                                        bool adds) const {
+  kernels->scatter.launch(for_columns(problem, problem.cell.vectors), stream, problem, per_sequence,
+                          gradients, adds);
 }
 
 void Surround::normalize(void* projected, const void* gamma, void* normal, void* scales) const {
   const int64_t rows = rows_of(problem);
-  kernels->normalize.launch(for_threads(rows * kWarp), stream, problem, rows, projected, gamma, normal, scales);
+  kernels->normalize.launch(for_threads(rows * kWarp), stream, problem, rows, projected, gamma,
+                            normal, scales);
 }
 
 void Surround::normalize_gradient(void* dprojected, const void* gamma, const void* normal,
                                   const void* scales, void* dgamma, bool adds) const {
   const int64_t rows = rows_of(problem);
-  kernels->gamma_gradient.launch(for_columns(problem, problem.cell.gates), stream, problem, rows, dprojected, normal, dgamma, adds);
-  kernels->normalize_gradient.launch(for_threads(rows * kWarp), stream, problem, rows, dprojected, gamma, normal, scales);
+  kernels->gamma_gradient.launch(for_columns(problem, problem.cell.gates), stream, problem, rows,
+                                 dprojected, normal, dgamma, adds);
+  kernels->normalize_gradient.launch(for_threads(rows * kWarp), stream, problem, rows, dprojected,
+                                     gamma, normal, scales);
 }
 
 }  // namespace haste::standalone

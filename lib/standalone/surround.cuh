@@ -26,7 +26,8 @@ __device__ int column_unit(const Problem& p) {
   return blockIdx.x % ceil_div(p.hidden, kWarp) * kWarp + threadIdx.x % kWarp;
 }
 
-// Such a block's kWarp warps add term(row) over the rows, in a fixed order. The first gets the sums.
+// Such a block's kWarp warps add term(row) over the rows, in a fixed order. The first gets the
+// sums.
 template <class Term>
 __device__ Real column_sum(int64_t rows, bool inside, Term term) {
   __shared__ Real parts[kWarp][kWarp];
@@ -39,9 +40,7 @@ __device__ Real column_sum(int64_t rows, bool inside, Term term) {
   return sum;
 }
 
-__device__ void deposit(T& to, Real value, bool adds) {
-  to = T(adds ? Real(to) + value : value);
-}
+__device__ void deposit(T& to, Real value, bool adds) { to = T(adds ? Real(to) + value : value); }
 
 // Calls f(index in the padded row, index in the dense row) for this lane's share of a row.
 template <class F>
@@ -52,7 +51,8 @@ __device__ void for_each_value(const Problem& p, F f) {
   }
 }
 
-extern "C" __global__ void control_kernel(Problem p, int64_t rows, uint8_t* control, const uint8_t* mask) {
+extern "C" __global__ void control_kernel(Problem p, int64_t rows, uint8_t* control,
+                                          const uint8_t* mask) {
   const int64_t i = global_thread(), row = i / p.width, unit = i % p.width;
   if (row < rows) control[i] = unit < p.hidden && !mask[row * p.hidden + unit] ? kKeepH : 0;
 }
@@ -67,7 +67,8 @@ extern "C" __global__ void gather_kernel(Problem p, void* vectors, VectorTable t
   static_cast<Real*>(vectors)[i] = sum;
 }
 
-extern "C" __global__ void scatter_kernel(Problem p, const Real* per_sequence, VectorTable table, bool adds) {
+extern "C" __global__ void scatter_kernel(Problem p, const Real* per_sequence, VectorTable table,
+                                          bool adds) {
   const int j = column_plane(p), unit = column_unit(p);
   const Real sum = column_sum(p.batch, unit < p.hidden, [&](int64_t row) {
     return per_sequence[(row * p.cell.vectors + j) * p.width + unit];
@@ -78,8 +79,8 @@ extern "C" __global__ void scatter_kernel(Problem p, const Real* per_sequence, V
   }
 }
 
-extern "C" __global__ void normalize_kernel(Problem p, int64_t rows, T* values, const T* gamma, T* normal,
-                                 Real* scales) {
+extern "C" __global__ void normalize_kernel(Problem p, int64_t rows, T* values, const T* gamma,
+                                            T* normal, Real* scales) {
   const int64_t row = global_thread() / kWarp, start = row * p.cell.gates * p.width;
   if (row >= rows) return;
   const Real count = p.cell.gates * p.hidden;
@@ -97,8 +98,8 @@ extern "C" __global__ void normalize_kernel(Problem p, int64_t rows, T* values, 
   if (scales && threadIdx.x % kWarp == 0) scales[row] = scale;
 }
 
-extern "C" __global__ void gamma_gradient_kernel(Problem p, int64_t rows, const T* gradients, const T* normal,
-                                      T* dgamma, bool adds) {
+extern "C" __global__ void gamma_gradient_kernel(Problem p, int64_t rows, const T* gradients,
+                                                 const T* normal, T* dgamma, bool adds) {
   const int gate = column_plane(p), unit = column_unit(p);
   const Real sum = column_sum(rows, unit < p.hidden, [&](int64_t row) {
     const int64_t i = (row * p.cell.gates + gate) * p.width + unit;
@@ -107,8 +108,9 @@ extern "C" __global__ void gamma_gradient_kernel(Problem p, int64_t rows, const 
   if (unit < p.hidden && threadIdx.x < kWarp) deposit(dgamma[gate * p.hidden + unit], sum, adds);
 }
 
-extern "C" __global__ void normalize_gradient_kernel(Problem p, int64_t rows, T* gradients, const T* gamma,
-                                          const T* normal, const Real* scales) {
+extern "C" __global__ void normalize_gradient_kernel(Problem p, int64_t rows, T* gradients,
+                                                     const T* gamma, const T* normal,
+                                                     const Real* scales) {
   const int64_t row = global_thread() / kWarp, start = row * p.cell.gates * p.width;
   if (row >= rows) return;
   const auto gradient = [&](int i, int dense) {

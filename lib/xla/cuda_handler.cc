@@ -1,6 +1,6 @@
-// XLA initialises every call of a program before it executes any, and outside graph capture. Kernels
-// are loaded then, because loading is not allowed during capture, and may wait for the whole GPU,
-// which could deadlock with a collective that has already started on another.
+// XLA initialises every call of a program before it executes any, and outside graph capture.
+// Kernels are loaded then, because loading is not allowed during capture, and may wait for the
+// whole GPU, which could deadlock with a collective that has already started on another.
 #include "cuda/runtime/run.h"
 #include "xla/decode.h"
 #include "xla/handlers.h"
@@ -8,7 +8,8 @@
 namespace haste::binding {
 namespace {
 
-const cuda::LoadedPass& pass_for(const Problem& problem, int device, const ffi::Dictionary& attributes) {
+const cuda::LoadedPass& pass_for(const Problem& problem, int device,
+                                 const ffi::Dictionary& attributes) {
   return cuda::load_pass(problem, device, attribute<std::string_view>(attributes, "limits"));
 }
 

@@ -27,10 +27,13 @@ struct Choice {
   Schedule schedule;
 
   Choice(const Problem& problem, std::string_view settings)
-      : problem(problem), limits(restrict_limits(kHopper, settings)), schedule(best_schedule(problem, limits)) {}
+      : problem(problem),
+        limits(restrict_limits(kHopper, settings)),
+        schedule(best_schedule(problem, limits)) {}
 
   Program program() const {
-    return {kernel_source(problem, schedule.plan, limits), limits.architecture, bool(limits.hopper), false};
+    return {kernel_source(problem, schedule.plan, limits), limits.architecture, bool(limits.hopper),
+            false};
   }
 
   nb::dict fields() const {
@@ -43,15 +46,18 @@ struct Choice {
   }
 };
 
-// The cost model's microseconds for each choice, with other coefficients in coefficients.inc's order.
-std::vector<double> estimate(const std::vector<const Choice*>& choices, const std::vector<double>& numbers) {
+// The cost model's microseconds for each choice, with other coefficients in coefficients.inc's
+// order.
+std::vector<double> estimate(const std::vector<const Choice*>& choices,
+                             const std::vector<double>& numbers) {
   Coefficients coefficients;
   if (numbers.size() * sizeof(double) != sizeof(coefficients))
     throw std::invalid_argument("the cost model has another number of coefficients");
   std::memcpy(&coefficients, numbers.data(), sizeof(coefficients));
   std::vector<double> times;
   for (const Choice* choice : choices)
-    times.push_back(estimate_microseconds(choice->problem, choice->limits, choice->schedule, coefficients));
+    times.push_back(
+        estimate_microseconds(choice->problem, choice->limits, choice->schedule, coefficients));
   return times;
 }
 
@@ -62,7 +68,9 @@ void bind_planner(nb::module_& m) {
       .def(nb::init<const Problem&, std::string_view>())
       .def_prop_ro("fields", &Choice::fields)
       .def_prop_ro("source", [](const Choice& choice) { return choice.program().source; })
-      .def("compiler_log", [](const Choice& choice) { return compile(choice.program()).log; }, WithoutGil())
+      .def(
+          "compiler_log", [](const Choice& choice) { return compile(choice.program()).log; },
+          WithoutGil())
       .def("cubin", [](const Choice& choice) {
         const std::string& image = image_of(choice.program());
         return nb::bytes(image.data(), image.size());
@@ -71,9 +79,8 @@ void bind_planner(nb::module_& m) {
 
 void bind_compiler(nb::module_& m) {
   m.def("set_nvrtc_files", &set_nvrtc_files);
-  m.def("nvrtc_info", [] {
-    return nb::make_tuple(nvrtc_info().major, nvrtc_info().minor, nvrtc_info().file);
-  });
+  m.def("nvrtc_info",
+        [] { return nb::make_tuple(nvrtc_info().major, nvrtc_info().minor, nvrtc_info().file); });
   m.attr("CACHE_BYTES") = disk_cache::kMostBytes;
   m.def("cache_info", [] {
     const disk_cache::Usage usage = disk_cache::usage();
@@ -97,11 +104,14 @@ void bind_devices(nb::module_& m) {
     const Limits limits = restrict_limits(device_at(ordinal).limits, settings);
     return describe(problem, limits, best_schedule(problem, limits));
   });
-  m.def("compile_cuda", [](const Problem& problem, int ordinal, std::string_view settings) {
-    const Device& device = device_at(ordinal);
-    const Limits limits = restrict_limits(device.limits, settings);
-    image_of(program_of(problem, best_schedule(problem, limits).plan, device, limits));
-  }, WithoutGil());
+  m.def(
+      "compile_cuda",
+      [](const Problem& problem, int ordinal, std::string_view settings) {
+        const Device& device = device_at(ordinal);
+        const Limits limits = restrict_limits(device.limits, settings);
+        image_of(program_of(problem, best_schedule(problem, limits).plan, device, limits));
+      },
+      WithoutGil());
 }
 
 }  // namespace

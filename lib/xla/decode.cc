@@ -162,7 +162,8 @@ void find_options(Problem& problem, NamedBuffers& buffers) {
   problem.saves = problem.backward || buffers.has("saved");
   // Forward writes every state's history or none. Backward reads those that have gradients.
   problem.has_history[0] = buffers.has("history_h");
-  problem.has_history[1] = problem.cell.states > 1 && (problem.backward ? buffers.has("history_c") : problem.has_history[0]);
+  problem.has_history[1] = problem.cell.states > 1 &&
+                           (problem.backward ? buffers.has("history_c") : problem.has_history[0]);
   if (buffers.has("control")) {
     const auto shape = buffers.take("control", Role::kOperand).dimensions();
     const bool narrow = shape.size() > 0 && shape.back() == kNarrowControl;
@@ -179,7 +180,8 @@ Binder read_problem(Problem& problem, NamedBuffers& buffers, const ffi::Dictiona
   problem.set_zoneout(0, attribute<double>(attributes, "zoneout"));
   problem.set_zoneout(1, attribute<double>(attributes, "cell_zoneout"));
 
-  const auto& projected = buffers.take("projected", problem.backward ? Role::kResult : Role::kOperand);
+  const auto& projected =
+      buffers.take("projected", problem.backward ? Role::kResult : Role::kOperand);
   const auto* type = std::find(std::begin(kTypes), std::end(kTypes), projected.element_type());
   if (type == std::end(kTypes)) refuse("projected", "must have a floating-point dtype");
   problem.dtype = DType(type - kTypes);
@@ -202,7 +204,8 @@ Binder read_problem(Problem& problem, NamedBuffers& buffers, const ffi::Dictiona
 
 }  // namespace
 
-Problem decode_problem(ffi::RemainingArgs operands, ffi::RemainingRets results, ffi::Dictionary attributes) {
+Problem decode_problem(ffi::RemainingArgs operands, ffi::RemainingRets results,
+                       ffi::Dictionary attributes) {
   Problem problem{};
   NamedBuffers buffers(attribute<std::string_view>(attributes, "buffers"), operands, results);
   read_problem(problem, buffers, attributes);

@@ -25,14 +25,22 @@ int report(const char* event) {
 int value_of(DeviceAttribute attribute) {
   const int architecture = setting("FAKE_ARCHITECTURE", 90);
   switch (attribute) {
-    case DeviceAttribute::kMultiprocessors: return kHopper.multiprocessors;
-    case DeviceAttribute::kL2Bytes: return kHopper.l2_bytes;
-    case DeviceAttribute::kMajor: return architecture / 10;
-    case DeviceAttribute::kMinor: return architecture % 10;
-    case DeviceAttribute::kCooperativeLaunch: return 1;
-    case DeviceAttribute::kSharedBytesOptIn: return kHopper.shared_bytes;
-    case DeviceAttribute::kClusterLaunch: return architecture >= 90;
-    case DeviceAttribute::kMpsEnabled: return setting("FAKE_MPS", 0);
+    case DeviceAttribute::kMultiprocessors:
+      return kHopper.multiprocessors;
+    case DeviceAttribute::kL2Bytes:
+      return kHopper.l2_bytes;
+    case DeviceAttribute::kMajor:
+      return architecture / 10;
+    case DeviceAttribute::kMinor:
+      return architecture % 10;
+    case DeviceAttribute::kCooperativeLaunch:
+      return 1;
+    case DeviceAttribute::kSharedBytesOptIn:
+      return kHopper.shared_bytes;
+    case DeviceAttribute::kClusterLaunch:
+      return architecture >= 90;
+    case DeviceAttribute::kMpsEnabled:
+      return setting("FAKE_MPS", 0);
   }
   return 0;
 }
@@ -52,10 +60,12 @@ FAKE(cuDevicePrimaryCtxRetain, (void**, int), 0)
 FAKE(cuCtxGetDevice, (int* device), *device = 0)
 FAKE(cuCtxPushCurrent_v2, (void*), 0)
 FAKE(cuCtxPopCurrent_v2, (void**), 0)
-FAKE(cuLibraryLoadData, (void**, const char* image), report(image[0] == 0x7f ? "load cubin" : "load PTX"))
+FAKE(cuLibraryLoadData, (void**, const char* image),
+     report(image[0] == 0x7f ? "load cubin" : "load PTX"))
 FAKE(cuLibraryGetKernel, (void**), 0)
 FAKE(cuKernelGetFunction, (void**), 0)
 FAKE(cuKernelSetAttribute, (), 0)
-FAKE(cuOccupancyMaxActiveClusters, (int* count, void*, const LaunchConfig* config), (*count = kHopper.clusters[config->grid[0]], 0))
+FAKE(cuOccupancyMaxActiveClusters, (int* count, void*, const LaunchConfig* config),
+     (*count = kHopper.clusters[config->grid[0]], 0))
 FAKE(cuLaunchKernelEx, (), report("launch") + setting("FAKE_LAUNCH_ERROR", 0))
 FAKE(cuMemsetD8Async, (), 0)

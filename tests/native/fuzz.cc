@@ -1,7 +1,8 @@
 // Runs random problems through a back end, without XLA, and compares each with the portable CPU
 // kernels, which the Python tests hold to the accuracy rule. It is also what sanitizers run on.
 //
-//   haste_fuzz cpu|FAMILY PROBLEMS [seed=0] [hidden=600] [reruns=1] [poison=1] [racecheck=0] [limits=]
+//   haste_fuzz cpu|FAMILY PROBLEMS [seed=0] [hidden=600] [reruns=1] [poison=1] [racecheck=0]
+//   [limits=]
 //
 // On a GPU each problem runs a random plan of the family, and reruns must give the same bits while
 // a second stream runs the same plan on a copy. `limits` makes the GPU stand in for another.
@@ -20,7 +21,8 @@ using namespace haste::testing;
 
 namespace {
 
-std::map<std::string, std::string> settings = {{"seed", "0"}, {"hidden", "600"}, {"reruns", "1"}, {"poison", "1"}, {"racecheck", "0"}, {"limits", ""}};
+std::map<std::string, std::string> settings = {{"seed", "0"},   {"hidden", "600"},  {"reruns", "1"},
+                                               {"poison", "1"}, {"racecheck", "0"}, {"limits", ""}};
 
 int setting(const char* name) { return std::stoi(settings.at(name)); }
 
@@ -109,7 +111,8 @@ struct CudaTarget {
   const cuda::Device& device = cuda::device_at(0);
 
   cuda::Limits limits(const std::string& more) const {
-    return restrict_limits(restrict_limits(device.limits, settings.at("limits")), "family=" + family + more);
+    return restrict_limits(restrict_limits(device.limits, settings.at("limits")),
+                           "family=" + family + more);
   }
 
   std::vector<cuda::Schedule> schedules(const Problem& problem, const cuda::Limits& limits) const {
@@ -140,7 +143,8 @@ struct CudaTarget {
     const GpuTurn turn(device);
     // This comes before the launch, so that it names a kernel that hangs or faults.
     std::printf("%s", summary(problem).c_str());
-    for_each_field(schedule.plan, [](const char* name, int value) { std::printf(" %s=%d", name, value); });
+    for_each_field(schedule.plan,
+                   [](const char* name, int value) { std::printf(" %s=%d", name, value); });
     std::puts(""), std::fflush(stdout);
     const cuda::LoadedPass pass(program, schedule, device);
     Fixture again = fixture;
@@ -165,18 +169,21 @@ int check_problem(const Target& target, int index) {
   Random random(seed);
   Problem problem = random_problem(random);
   for (int tries = 0; !target.takes(problem); problem = random_problem(random)) {
-    if (++tries == 1000) throw std::invalid_argument("this family takes no problem within the limits");
+    if (++tries == 1000)
+      throw std::invalid_argument("this family takes no problem within the limits");
   }
   Options options{random() % 4 != 0, random() % 2 == 0};
   const auto fails = [&](Fixture& fixture) {
     Fixture expected = fixture;
     run_on_cpu(expected, "portable", 1);
     const std::string faults = target.check(fixture, expected, random);
-    if (!faults.empty()) std::printf("FAILED %s:%s\n", summary(fixture.problem).c_str(), faults.c_str());
+    if (!faults.empty())
+      std::printf("FAILED %s:%s\n", summary(fixture.problem).c_str(), faults.c_str());
     return int(!faults.empty());
   };
   const bool ranges = size_of(problem.dtype) > 2 && random() % 2;
-  if (ranges && problem.relu && problem.cell.gates == 1) options.magnitude = std::exp2(random() % 40);
+  if (ranges && problem.relu && problem.cell.gates == 1)
+    options.magnitude = std::exp2(random() % 40);
   Fixture forward(problem, options, random);
   const int failures = fails(forward);
   if (!problem.saves) return failures;

@@ -10,8 +10,8 @@ int stream_changes = 0;
 }
 
 // This stands between the library and cuBLAS. Each call discards the handle's workspace.
-extern "C" __attribute__((visibility("default"))) cublasStatus_t cublasSetStream_v2(
-    cublasHandle_t handle, cudaStream_t stream) {
+extern "C" __attribute__((visibility("default"))) cublasStatus_t
+cublasSetStream_v2(cublasHandle_t handle, cudaStream_t stream) {
   ++stream_changes;
   return reinterpret_cast<decltype(&cublasSetStream_v2)>(dlsym(RTLD_NEXT, "cublasSetStream_v2"))(
       handle, stream);
@@ -43,7 +43,8 @@ int main() {
 
   model.reset_states(), model.gradients[model.kX].upload(model.gradients[model.kX].host);
   std::thread([&] { model.forward(true), model.backward(); }).join();
-  expect(replayed != model.gradients[model.kX].host && model.gradients[model.kX].download() == replayed,
+  expect(replayed != model.gradients[model.kX].host &&
+             model.gradients[model.kX].download() == replayed,
          "a graph and a new thread give the same gradient");
   return !passed;
 }

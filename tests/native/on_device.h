@@ -42,11 +42,14 @@ class OnDevice {
     cuda::check(api_.cuStreamCreate(&stream_, 0), "create a stream");
     for (const auto& [name, array] : fixture.arrays) {
       array.pointer(call_) = allocate(array.bytes.size());
-      if (poison || !array.output) copy(array.pointer(call_), array.bytes.data(), array.bytes.size());
+      if (poison || !array.output)
+        copy(array.pointer(call_), array.bytes.data(), array.bytes.size());
     }
     call_.workspace = allocate(call_.workspace_bytes = cuda::workspace_bytes(call_));
     if (poison) {
-      cuda::check(cuda::driver().cuMemsetD8Async(call_.workspace, 0xff, call_.workspace_bytes, stream_), "fill");
+      cuda::check(
+          cuda::driver().cuMemsetD8Async(call_.workspace, 0xff, call_.workspace_bytes, stream_),
+          "fill");
     }
   }
 
@@ -57,7 +60,8 @@ class OnDevice {
 
   void run(const cuda::LoadedPass& pass) const { pass.run(call_, stream_); }
 
-  // The least time of a few runs. They are all enqueued first, so the GPU need not wait for the host.
+  // The least time of a few runs. They are all enqueued first, so the GPU need not wait for the
+  // host.
   double microseconds(const cuda::LoadedPass& pass) const {
     void* events[5];
     for (void*& event : events) cuda::check(api_.cuEventCreate(&event, 0), "create an event");

@@ -36,10 +36,11 @@ double direct_cycles(const Problem& problem, const DirectLayout& layout, const S
   const bool scaled = problem.dtype == DType::kFloat32;
 
   const double work = gates * (k.direct_chunk * depth + k.direct_value * lanes);
-  const double chain = k.direct_step + k.direct_depth * depth +
-                       scaled * (k.direct_scaled + k.direct_scaled_wide * (lanes - 1) * depth) +
-                       work * (1 + k.direct_crowding * (together - 1) * warps) +
-                       (k.direct_turn + k.direct_turn_work * work) * (ceil_div(together * warps, 4) - 1);
+  const double chain =
+      k.direct_step + k.direct_depth * depth +
+      scaled * (k.direct_scaled + k.direct_scaled_wide * (lanes - 1) * depth) +
+      work * (1 + k.direct_crowding * (together - 1) * warps) +
+      (k.direct_turn + k.direct_turn_work * work) * (ceil_div(together * warps, 4) - 1);
   const double step = slowest({chain, k.memory * step_bytes(problem, problem.sequences() / waves)});
   const double loading = (k.direct_load + k.direct_load_scaled * scaled) * gates * depth;
   return k.direct_launch + k.direct_block * (blocks - 1) +
@@ -63,14 +64,16 @@ double resident_cycles(const Problem& problem, const ResidentLayout& layout,
                           k.mma_shared * (chunks - layout.held) + k.mma_job * layout.jobs +
                           k.mma_depth * layout.depth;
 
-  const int warps = layout.tile_threads / kWarp, values = plan.lanes * cell.gates * (1 + cell.norms);
+  const int warps = layout.tile_threads / kWarp,
+            values = plan.lanes * cell.gates * (1 + cell.norms);
   const double pointwise =
       values * (k.value * ceil_div(warps, 4) + k.value_of_others * others * warps) +
-      k.source * layout.stored_sources * plan.lanes * problem.received_planes() +
-      k.warp * warps + k.many_warps * (warps > 1);
+      k.source * layout.stored_sources * plan.lanes * problem.received_planes() + k.warp * warps +
+      k.many_warps * (warps > 1);
 
   const double bytes = problem.backward ? layout.scattered_bytes : plan.team * layout.plane_bytes;
-  const double per_byte = grid ? k.grid_byte + k.grid_byte_crowding * blocks : cluster * k.cluster_byte;
+  const double per_byte =
+      grid ? k.grid_byte + k.grid_byte_crowding * blocks : cluster * k.cluster_byte;
   const double polls = std::ceil(bytes / 16 / layout.kPollBatch / layout.tile_threads);
   const double transfer = bytes * per_byte + grid * k.grid_poll * (polls - 1);
   const double latency = cluster * (k.cluster_latency + k.cluster_block * plan.team) +
@@ -79,7 +82,8 @@ double resident_cycles(const Problem& problem, const ResidentLayout& layout,
                                      k.norm_byte * layout.share_bytes + k.norm_warp * warps);
   const double clashes = others * (k.clash * multiply + grid * k.clash_grid);
 
-  const double memory = k.memory * step_bytes(problem, schedule.concurrent * plan.tiles * plan.rows) *
+  const double memory = k.memory *
+                        step_bytes(problem, schedule.concurrent * plan.tiles * plan.rows) *
                         (1 + k.memory_tile * others);
   const double step = slowest({multiply + pointwise + transfer + latency + norms + clashes,
                                k.mma_busy * plan.tiles * multiply, plan.tiles * transfer, memory});
@@ -137,8 +141,9 @@ double estimate_microseconds(const Problem& problem, const Card& card, const Sch
   const Plan& plan = schedule.plan;
   if (plan.family == Family::kDirect)
     return direct_cycles(problem, {problem, plan, card}, schedule, k) / kCyclesPerMicrosecond;
-  const double cycles = plan.resident() ? resident_cycles(problem, {problem, plan, card}, schedule, k)
-                                        : streamed_cycles(problem, {problem, plan, card}, schedule, k);
+  const double cycles = plan.resident()
+                            ? resident_cycles(problem, {problem, plan, card}, schedule, k)
+                            : streamed_cycles(problem, {problem, plan, card}, schedule, k);
   return ceil_div(schedule.tasks, schedule.concurrent) * cycles / kCyclesPerMicrosecond;
 }
 

@@ -17,11 +17,12 @@ constexpr Coefficients kFitted[] = {{
 #define HASTE_COEFFICIENT(name, forward, backward) forward,
 #include "cuda/planner/coefficients.inc"
 #undef HASTE_COEFFICIENT
-}, {
+                                    },
+                                    {
 #define HASTE_COEFFICIENT(name, forward, backward) backward,
 #include "cuda/planner/coefficients.inc"
 #undef HASTE_COEFFICIENT
-}};
+                                    }};
 
 double estimate_microseconds(const Problem& problem, const Card& card, const Schedule& schedule,
                              const Coefficients& coefficients);

@@ -15,16 +15,16 @@ struct Setting {
 };
 
 constexpr Setting kSettings[] = {{"architecture", &Limits::architecture, false},
-{"hopper", &Limits::hopper, true},
-{"shared_bytes", &Limits::shared_bytes, true},
-{"multiprocessors", &Limits::multiprocessors, true},
-{"l2_bytes", &Limits::l2_bytes, true},
-{"team", &Limits::team, false},
-{"tiles", &Limits::tiles, false},
-{"rows", &Limits::rows, false},
-{"lanes", &Limits::lanes, false},
-{"splits", &Limits::splits, false},
-{"multicast", &Limits::multicast, false}};
+                                 {"hopper", &Limits::hopper, true},
+                                 {"shared_bytes", &Limits::shared_bytes, true},
+                                 {"multiprocessors", &Limits::multiprocessors, true},
+                                 {"l2_bytes", &Limits::l2_bytes, true},
+                                 {"team", &Limits::team, false},
+                                 {"tiles", &Limits::tiles, false},
+                                 {"rows", &Limits::rows, false},
+                                 {"lanes", &Limits::lanes, false},
+                                 {"splits", &Limits::splits, false},
+                                 {"multicast", &Limits::multicast, false}};
 
 bool apply(Limits& limits, std::string_view name, std::string_view text) {
   if (name == "family") {

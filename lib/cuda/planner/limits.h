@@ -8,8 +8,8 @@
 
 namespace haste::cuda {
 
-inline constexpr std::array kFamilyNames = {"elementwise", "direct",   "block", "cluster",
-                                     "grid",        "streamed", "plain"};  // in Family's order
+inline constexpr std::array kFamilyNames = {
+    "elementwise", "direct", "block", "cluster", "grid", "streamed", "plain"};  // in Family's order
 
 constexpr int kMaxCluster = 16;
 

@@ -52,7 +52,8 @@ class Search {
  private:
   void elementwise() {
     Schedule schedule{};
-    const Plan& plan = schedule.plan = {Family::kElementwise, 1, 1, 1, ElementwiseLayout::kLanes, 1, 1, false};
+    const Plan& plan =
+        schedule.plan = {Family::kElementwise, 1, 1, 1, ElementwiseLayout::kLanes, 1, 1, false};
     const ElementwiseLayout layout(problem_, plan, limits_);
     schedule.tasks = ceil_div(problem_.sequences() * problem_.width / plan.lanes, layout.threads);
     schedule.teams = std::min<int64_t>(schedule.tasks, INT_MAX);
@@ -73,7 +74,8 @@ class Search {
     for (int team = 2; team <= std::min(slabs, limits_.multiprocessors); ++team) {
       if (ceil_div(slabs, ceil_div(slabs, team)) != team) continue;  // A block would be empty.
       const int room = limits_.multiprocessors / team;
-      if (team <= kMaxCluster) resident(Family::kCluster, team, std::min(room, limits_.clusters[team]));
+      if (team <= kMaxCluster)
+        resident(Family::kCluster, team, std::min(room, limits_.clusters[team]));
       resident(Family::kGrid, team, room);
     }
   }
@@ -201,7 +203,8 @@ size_t workspace_bytes(const Problem& problem) {
   const size_t groups = std::max(problem.groups, 1), gates = problem.cell.gates;
   const size_t units = round_up(problem.width, L::kStageChunks * kChunk);
   const size_t element = size_of(problem.dtype), real = size_of(real_of(problem.dtype));
-  const size_t rows = std::min(groups * round_up(std::max(problem.batch, 1), L::kBandRows), kMostRows);
+  const size_t rows =
+      std::min(groups * round_up(std::max(problem.batch, 1), L::kBandRows), kMostRows);
   const size_t splits = std::clamp<size_t>(units / 128, 1, 8);
   const size_t row = units * (splits * gates * element +
                               (problem.sent_planes() + 1 + L::carried_planes(problem)) * real);
@@ -220,7 +223,8 @@ std::vector<Schedule> candidate_schedules(const Problem& problem, const Limits& 
 
 Schedule best_schedule(const Problem& problem, const Limits& limits) {
   const std::vector<Schedule> all = candidate_schedules(problem, limits);
-  if (all.empty()) throw std::invalid_argument("no kernel fits this problem within the GPU's limits");
+  if (all.empty())
+    throw std::invalid_argument("no kernel fits this problem within the GPU's limits");
   return *std::min_element(all.begin(), all.end(), [](const Schedule& a, const Schedule& b) {
     return a.microseconds < b.microseconds;
   });
@@ -237,7 +241,8 @@ std::string describe(const Problem& problem, const Card& card, const Schedule& s
       "tensor cores lack the precision that this needs, or this GPU has no kernels for them";
   if (plan.resident()) {
     const ResidentLayout layout(problem, plan, card);
-    why = "R fits on the chip, with " + text(100 * layout.held / layout.chunks()) + "% of R in registers";
+    why = "R fits on the chip, with " + text(100 * layout.held / layout.chunks()) +
+          "% of R in registers";
   } else if (plan.family == Family::kStreamed) {
     const StreamedLayout layout(problem, plan, card);
     why = text(100 * layout.weight_slots / layout.stages()) + "% of R stays in shared memory";

@@ -14,9 +14,9 @@ namespace haste::cuda {
 // A plan, and what the host needs to launch it for a problem.
 struct Schedule {
   Plan plan;
-  int64_t tasks;  // teams that the whole problem needs
-  int teams;      // of those, how many one launch takes
-  int concurrent;  // and how many the GPU runs at once
+  int64_t tasks;              // teams that the whole problem needs
+  int teams;                  // of those, how many one launch takes
+  int concurrent;             // and how many the GPU runs at once
   int threads, shared_bytes;  // of a block
   int l2_stages;              // see Launch
   size_t zeroed_bytes;        // at the start of the workspace, before each launch

@@ -11,9 +11,9 @@ namespace haste::cuda {
 // Offsets and sizes are in bytes.
 struct ResidentLayout {
   static constexpr int kMostRows = 8, kMostTiles = 4, kMostJobs = 8, kPrefetchedSteps = 4;
-  static constexpr int kPollBatch = 8;      // vectors that a thread of a grid waits for at once
-  static constexpr int kHeaderBytes = 96;   // a tile's mbarriers and reference scales
-  static constexpr int kShareBytes = 16;    // one slab's share of one row's LayerNorm statistics
+  static constexpr int kPollBatch = 8;     // vectors that a thread of a grid waits for at once
+  static constexpr int kHeaderBytes = 96;  // a tile's mbarriers and reference scales
+  static constexpr int kShareBytes = 16;   // one slab's share of one row's LayerNorm statistics
 
   bool fits = false;
   int units = 0;  // of a block, a multiple of kSlab
@@ -116,14 +116,16 @@ struct ResidentLayout {
   constexpr int pointwise_need(const Variant& variant, const Plan& plan) const {
     const CellInfo& cell = variant.cell;
     const int planes = cell.states + cell.vectors + variant.input_planes() + cell.gates;
-    return round_up(44 + plan.lanes * planes + 16 * (plan.family == Family::kGrid) + 12 * cell.norms, 8);
+    const int polling = plan.family == Family::kGrid ? 16 : 0;
+    return round_up(52 + polling + 8 * cell.norms + plan.lanes * (planes - 3 + 4 * cell.norms), 8);
   }
 
   // Every warp of a block starts with the same number of registers. On Hopper, warpgroups can then
   // trade them, so the MMA warps take what the pointwise warps do not need.
   constexpr void divide_registers(const Variant& variant, const Plan& plan, const Card& card) {
     constexpr int kChunkRegisters = kChunkBytes / 4 / kWarp, kMost = 232;
-    const int working = 40 + 2 * jobs;  // an MMA thread's sums, operand and addresses
+    // Besides R, an MMA thread holds its sums, the operand, addresses and any scales.
+    const int working = 40 + 2 * jobs + 8 * (variant.dtype == DType::kFloat32);
     threads = kMmaThreads + plan.tiles * tile_threads;
     const int warpgroups = ceil_div(threads, kWarpgroup), pointwise_warpgroups = warpgroups - 2;
     const int equal = 65536 / kWarpgroup / warpgroups / 8 * 8, all = equal * warpgroups;
@@ -133,7 +135,8 @@ struct ResidentLayout {
     if (card.hopper && (wanted > equal || need > equal)) {
       const int spare = (all - pointwise_warpgroups * need) / 2 / 8 * 8;
       mma_registers = larger(smaller(smaller(wanted, spare), kMost), round_up(working, 8) + 16);
-      pointwise_registers = smaller((all - 2 * mma_registers) / pointwise_warpgroups / 8 * 8, kMost);
+      pointwise_registers =
+          smaller((all - 2 * mma_registers) / pointwise_warpgroups / 8 * 8, kMost);
     }
     if (mma_registers != equal) threads = warpgroups * kWarpgroup;
     held = smaller(chunks(), (mma_registers - working) / kChunkRegisters);

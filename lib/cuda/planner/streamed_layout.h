@@ -11,8 +11,8 @@ namespace haste::cuda {
 // Offsets and sizes are in bytes.
 struct StreamedLayout {
   static constexpr int kMostRows = 128, kMostTiles = 6;
-  static constexpr int kBandRows = 8;         // a tile's rows are a multiple of this
-  static constexpr int kPlainRowBytes = 64;   // a plain tile has at most this many bytes per unit
+  static constexpr int kBandRows = 8;        // a tile's rows are a multiple of this
+  static constexpr int kPlainRowBytes = 64;  // a plain tile has at most this many bytes per unit
   static constexpr int kPanel = kMmaWarps * kSlab;
   static constexpr int kStageChunks = 2, kStageSlabs = kStageChunks * kChunkSlabs;
   static constexpr int kStageBytes = kPanel * kStageChunks * kChunk * 2;  // of a block's R

@@ -23,7 +23,8 @@ void count_clusters(Device& device) {
   const Program program = device.program("extern \"C\" __global__ void empty() {}", limits);
   const Kernel empty(program, "empty", device.handle, limits.shared_bytes, true);
   for (unsigned size = 2; size <= kMaxCluster; ++size)
-    limits.clusters[size] = empty.clusters_at_once({size, kWarp, unsigned(limits.shared_bytes), size});
+    limits.clusters[size] =
+        empty.clusters_at_once({size, kWarp, unsigned(limits.shared_bytes), size});
 }
 
 Device measure(int ordinal) {
@@ -34,7 +35,8 @@ Device measure(int ordinal) {
     return value;
   };
   Limits& limits = device.limits;
-  limits.architecture = 10 * attribute(DeviceAttribute::kMajor) + attribute(DeviceAttribute::kMinor);
+  limits.architecture =
+      10 * attribute(DeviceAttribute::kMajor) + attribute(DeviceAttribute::kMinor);
   if (limits.architecture < kOldestArchitecture)
     throw std::runtime_error("the kernels need compute capability 7.5 or later");
   if (!attribute(DeviceAttribute::kCooperativeLaunch))

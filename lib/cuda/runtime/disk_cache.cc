@@ -59,7 +59,8 @@ struct Entry {
 std::vector<Entry> entries_in(const fs::path& folder) {
   std::vector<Entry> entries;
   std::error_code error, vanished;
-  for (fs::directory_iterator file(folder, error), end; !error && file != end; file.increment(error)) {
+  for (fs::directory_iterator file(folder, error), end; !error && file != end;
+       file.increment(error)) {
     if (file->path().filename().string().rfind(kPrefix, 0) != 0) continue;
     const uint64_t bytes = file->file_size(vanished);
     if (!vanished) entries.push_back({file->path(), file->last_write_time(vanished), bytes});
@@ -85,7 +86,8 @@ fs::path folder() {
     return fs::path(value ? value : "");
   };
   if (const fs::path own = variable("JAX_HASTE_CACHE_DIR"); !own.empty()) return own;
-  if (const fs::path cache = variable("XDG_CACHE_HOME"); cache.is_absolute()) return cache / "jax-haste";
+  if (const fs::path cache = variable("XDG_CACHE_HOME"); cache.is_absolute())
+    return cache / "jax-haste";
   const fs::path home = variable("HOME");
   return home.empty() ? home : home / ".cache" / "jax-haste";
 }

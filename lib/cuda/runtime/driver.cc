@@ -29,7 +29,8 @@ const Driver& driver() {
 
 void check(int status, const char* action) {
   if (status == 0) return;
-  throw std::runtime_error(std::string("CUDA could not ") + action + ": " + reason(driver(), status));
+  throw std::runtime_error(std::string("CUDA could not ") + action + ": " +
+                           reason(driver(), status));
 }
 
 ContextScope::ContextScope(int device) {

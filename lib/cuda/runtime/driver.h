@@ -54,16 +54,16 @@ struct Driver {
   int (*cuCtxPushCurrent)(void*) = library["cuCtxPushCurrent_v2"];
   int (*cuCtxPopCurrent)(void**) = library["cuCtxPopCurrent_v2"];
 
-  int (*cuLibraryLoadData)(void**, const void*, void*, void**, unsigned, void*, void**, unsigned) =
-      library["cuLibraryLoadData"];
+  int (*cuLibraryLoadData)(void**, const void*, void*, void**, unsigned, void*, void**,
+                           unsigned) = library["cuLibraryLoadData"];
   int (*cuLibraryGetKernel)(void**, void*, const char*) = library["cuLibraryGetKernel"];
   int (*cuKernelGetFunction)(void**, void*) = library["cuKernelGetFunction"];
   int (*cuKernelSetAttribute)(KernelAttribute, int, void*, int) = library["cuKernelSetAttribute"];
   int (*cuOccupancyMaxActiveClusters)(int*, void*, const LaunchConfig*) =
       library["cuOccupancyMaxActiveClusters"];
 
-  int (*cuLaunchKernelEx)(const LaunchConfig*, void*, const void* const*, void**) =
-      library["cuLaunchKernelEx"];
+  int (*cuLaunchKernelEx)(const LaunchConfig*, void*, const void* const*,
+                          void**) = library["cuLaunchKernelEx"];
   int (*cuMemsetD8Async)(void*, uint8_t, size_t, Stream) = library["cuMemsetD8Async"];
 };
 

@@ -12,7 +12,8 @@ void* library_of(const Program& program) {
   const std::string& image = image_of(program);
   return libraries.get(&image, [&] {
     void* library;
-    check(driver().cuLibraryLoadData(&library, image.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
+    check(driver().cuLibraryLoadData(&library, image.data(), nullptr, nullptr, 0, nullptr, nullptr,
+                                     0),
           "load a kernel");
     return library;
   });
@@ -21,9 +22,11 @@ void* library_of(const Program& program) {
 // Calls f(const LaunchConfig*), and returns its result.
 template <class F>
 int with_config(const LaunchShape& shape, Stream stream, F f) {
-  const LaunchAttribute attributes[] = {{LaunchAttribute::kCooperative, {shape.cooperative}},
-                                        {LaunchAttribute::kClusterDimension, {shape.cluster, 1, 1}}};
-  const LaunchConfig config{{shape.blocks, 1, 1}, {shape.threads, 1, 1}, shape.shared_bytes, stream,
+  const LaunchAttribute attributes[] = {
+      {LaunchAttribute::kCooperative, {shape.cooperative}},
+      {LaunchAttribute::kClusterDimension, {shape.cluster, 1, 1}}};
+  const LaunchConfig config{{shape.blocks, 1, 1}, {shape.threads, 1, 1},
+                            shape.shared_bytes,   stream,
                             attributes,           1u + (shape.cluster > 1)};
   return f(&config);
 }
@@ -41,7 +44,8 @@ const std::string& image_of(const Program& program) {
   });
 }
 
-Kernel::Kernel(const Program& program, const char* name, int device, int shared_bytes, bool clusters)
+Kernel::Kernel(const Program& program, const char* name, int device, int shared_bytes,
+               bool clusters)
     : device_(device) {
   const ContextScope scope(device);
   check(driver().cuLibraryGetKernel(&handle_, library_of(program), name), "find a kernel");
@@ -59,7 +63,8 @@ void* Kernel::function() const {
   return function;
 }
 
-void Kernel::launch_with(const LaunchShape& shape, Stream stream, const void* const* arguments) const {
+void Kernel::launch_with(const LaunchShape& shape, Stream stream,
+                         const void* const* arguments) const {
   const auto launch = [&](const LaunchConfig* config) {
     return driver().cuLaunchKernelEx(config, function(), arguments, nullptr);
   };

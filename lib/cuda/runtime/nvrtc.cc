@@ -20,8 +20,8 @@ struct Nvrtc {
   const char* (*error_text)(int) = library["nvrtcGetErrorString"];
   int (*count_architectures)(int*) = library["nvrtcGetNumSupportedArchs"];
   int (*list_architectures)(int*) = library["nvrtcGetSupportedArchs"];
-  int (*create)(void**, const char*, const char*, int, const char* const*, const char* const*) =
-      library["nvrtcCreateProgram"];
+  int (*create)(void**, const char*, const char*, int, const char* const*,
+                const char* const*) = library["nvrtcCreateProgram"];
   int (*compile)(void*, int, const char* const*) = library["nvrtcCompileProgram"];
   int (*destroy)(void**) = library["nvrtcDestroyProgram"];
   GetSize log_size = library["nvrtcGetProgramLogSize"], cubin_size = library["nvrtcGetCUBINSize"],
@@ -72,7 +72,8 @@ std::mutex opening;
 std::vector<std::string> candidates = {"libnvrtc.so.13", "libnvrtc.so.12"};
 
 const Nvrtc& nvrtc() {
-  static const Nvrtc* opened = nullptr;  // never deleted, as a thread may still be compiling at exit
+  static const Nvrtc* opened =
+      nullptr;  // never deleted, as a thread may still be compiling at exit
   const std::lock_guard lock(opening);
   std::string faults;
   for (auto file = candidates.begin(); !opened && file != candidates.end(); ++file) {
@@ -118,8 +119,9 @@ Compiled compile(const Program& program) {
   const int status = api.compile(handle, texts.size(), texts.data());
   const std::string log = api.read(handle, api.log_size, api.log).c_str();
   if (status) {
-    throw std::runtime_error("NVRTC could not compile a kernel (" + std::string(api.error_text(status)) +
-                             "):\n" + log + "\nIts source is:\n" + program.source);
+    throw std::runtime_error("NVRTC could not compile a kernel (" +
+                             std::string(api.error_text(status)) + "):\n" + log +
+                             "\nIts source is:\n" + program.source);
   }
   return {program.ptx ? api.read(handle, api.ptx_size, api.ptx)
                       : api.read(handle, api.cubin_size, api.cubin),

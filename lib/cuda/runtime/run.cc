@@ -16,15 +16,16 @@ unsigned cluster_size(const Plan& plan) {
 
 }  // namespace
 
-Program program_of(const Variant& variant, const Plan& plan, const Device& device, const Card& card) {
+Program program_of(const Variant& variant, const Plan& plan, const Device& device,
+                   const Card& card) {
   return device.program(kernel_source(variant, plan, card), card);
 }
 
 LoadedPass::LoadedPass(const Program& program, const Schedule& schedule, const Device& device)
     : schedule_(schedule),
       device_(device.handle),
-      kernel_(program, kKernelName, device.handle,
-              schedule.shared_bytes, cluster_size(schedule.plan) > 1) {}
+      kernel_(program, kKernelName, device.handle, schedule.shared_bytes,
+              cluster_size(schedule.plan) > 1) {}
 
 void LoadedPass::run(const Call& call, Stream stream) const {
   expect_workspace(call, schedule_.workspace_bytes);
@@ -49,7 +50,8 @@ const LoadedPass& load_pass(const Problem& problem, int ordinal, std::string_vie
   std::array<int, 20> numbers{ordinal, problem.groups, problem.batch};
   size_t used = 3;
   for_each_field(problem, [&](const char*, int value) { numbers.at(used++) = value; });
-  static auto& passes = *new Memo<std::tuple<decltype(numbers), const char*, std::string>, LoadedPass>;
+  static auto& passes =
+      *new Memo<std::tuple<decltype(numbers), const char*, std::string>, LoadedPass>;
   return passes.get({numbers, problem.cell.source, std::string(limits)}, [&] {
     const Device& device = device_at(ordinal);
     const Limits allowed = restrict_limits(device.limits, limits);

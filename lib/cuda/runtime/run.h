@@ -8,7 +8,8 @@
 namespace haste::cuda {
 
 // The program that runs a plan on a device, with the code of `card`.
-Program program_of(const Variant& variant, const Plan& plan, const Device& device, const Card& card);
+Program program_of(const Variant& variant, const Plan& plan, const Device& device,
+                   const Card& card);
 
 // One pass of a problem, for any number of steps, with its kernel loaded on a device.
 class LoadedPass {

@@ -13,8 +13,10 @@ const char* folder_of(const Plan& plan) {
 
 // Defines the constant `name`. list(set) calls set(field, number) for each of its fields.
 template <class List>
-std::string constant(const std::string& type, const std::string& name, const char* start, List list) {
-  std::string text = "constexpr " + type + " " + name + " = [] {\n  " + type + " x{" + start + "};\n";
+std::string constant(const std::string& type, const std::string& name, const char* start,
+                     List list) {
+  std::string text =
+      "constexpr " + type + " " + name + " = [] {\n  " + type + " x{" + start + "};\n";
   list([&](const std::string& field, int value) {
     text += "  assign(x." + field + ", " + std::to_string(value) + ");\n";
   });
@@ -36,7 +38,8 @@ std::string kernel_source(Variant variant, const Plan& plan, const Card& card) {
                   [&](auto set) { for_each_field(variant, set); }) +
          constant("Plan", "kPlan", "",
                   [&](auto set) {
-                    set("family", int(plan.family)), for_each_field(plan, set), set("full", plan.full);
+                    set("family", int(plan.family)), for_each_field(plan, set),
+                        set("full", plan.full);
                   }) +
          constant("Card", "kCard", "",
                   [&](auto set) {

@@ -32,8 +32,9 @@ HASTE_INLINE Call specialised(Call call) {
   return call;
 }
 
-// Pass::constants(), with what the compiler cannot infer: which lanes may be idle, and which control
-// bits that sets. A thread that is not `live` has idle lanes, unless its results go nowhere anyway.
+// Pass::constants(), with what the compiler cannot infer: which lanes may be idle, and which
+// control bits that sets. A thread that is not `live` has idle lanes, unless its results go nowhere
+// anyway.
 HASTE_INLINE Pass::Constants constants_of(const Call& call, const Place& place, bool live,
                                           bool goes_nowhere) {
   Pass::Constants fixed = Pass::constants(call, place, live);

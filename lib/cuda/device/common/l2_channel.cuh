@@ -1,9 +1,9 @@
 // Carries data between the blocks of a cooperative grid, through L2 and without fences.
 //
 // A channel is a list of vectors of 8 or 16 bytes, each written and read atomically. The lowest bit
-// of each is a phase bit, which tells this round's vector from the last one's, so a reader polls the
-// data itself. The writer forces that bit, so no value can keep a reader waiting. In return, one
-// value in each vector is rounded one bit shorter.
+// of each is a phase bit, which tells this round's vector from the last one's, so a reader polls
+// the data itself. The writer forces that bit, so no value can keep a reader waiting. In return,
+// one value in each vector is rounded one bit shorter.
 #pragma once
 
 #include "cuda/device/ptx/memory.cuh"
@@ -29,12 +29,14 @@ class L2Channel {
 
   // Waits for each vector i, at i * kStride bytes, for which `missing` has bit i. The others keep
   // their values. Only vectors that are still missing are read again, which keeps L2 free for the
-  // writers. The funnel shifts keep the compiler from testing them one by one, with a wait for each.
+  // writers. The funnel shifts keep the compiler from testing them one by one, with a wait for
+  // each.
   template <size_t kStride, class Vector, int kBatch>
   HASTE_INLINE void poll(Vector (&vectors)[kBatch], uint32_t missing) const {
     do {
       HASTE_UNROLL
-      for (int i = 0; i < kBatch; ++i) load_relaxed(vectors[i], memory_ + i * kStride, missing & 1 << i);
+      for (int i = 0; i < kBatch; ++i)
+        load_relaxed(vectors[i], memory_ + i * kStride, missing & 1 << i);
       uint32_t phases = 0;
       for (Vector vector : vectors) phases = __funnelshift_r(phases, first_word(vector), 1);
       missing &= phases >> (32 - kBatch) ^ -phase_;

@@ -7,7 +7,8 @@
 
 namespace haste::cuda {
 
-template <int kSteps>
+// With kThroughL2, inputs are first brought from DRAM to L2, as many steps earlier again.
+template <int kSteps, bool kThroughL2 = false>
 class Prefetcher {
   static constexpr PrefetchLayout kSlots{kVariant, X::kLanes, kSteps};
   static constexpr int kScaleBytes = kMaxNorms * sizeof(float);
@@ -33,8 +34,13 @@ class Prefetcher {
   }
 
   // Near the end there is no later step. Fetching this one again saves a branch.
-  HASTE_INLINE void refill(const Pass::Constants& fixed, Position at, Position stride, int left) const {
+  HASTE_INLINE void refill(const Pass::Constants& fixed, Position at, Position stride,
+                           int left) const {
     fetch(fixed, left > kSteps ? at + kSteps * stride : at);
+    const Position later = left > 2 * kSteps ? at + 2 * kSteps * stride : at;
+    HASTE_UNROLL
+    for (int j = 0; kThroughL2 && j < Pass::kInputs; ++j)
+      prefetch_to_l2(Pass::input(fixed, later, j));
   }
 
   HASTE_INLINE void advance() {
@@ -53,7 +59,8 @@ class Prefetcher {
     }
     in.control = {fixed.idle};
     if constexpr (kVariant.control_width > 0) {
-      const int shift = kVariant.control_width > kNarrowControl ? place.unit % kNarrowControl * 8 : 0;
+      const int shift =
+          kVariant.control_width > kNarrowControl ? place.unit % kNarrowControl * 8 : 0;
       in.control.flags |= *shared<uint32_t>(control_ + slot_) >> shift;
     }
     return in;
@@ -64,7 +71,8 @@ class Prefetcher {
     HASTE_UNROLL
     for (int j = 0; j < Pass::kInputs; ++j)
       copy_async<kSlots.value_bytes>(value(j), Pass::input(fixed, at, j));
-    if constexpr (kSlots.has_scales) copy_async<kScaleBytes>(shared(scales_ + slot_), fixed.scales_at(at));
+    if constexpr (kSlots.has_scales)
+      copy_async<kScaleBytes>(shared(scales_ + slot_), fixed.scales_at(at));
     if constexpr (kVariant.control_width > 0)
       copy_async<kNarrowControl>(shared(control_ + slot_), fixed.control_at(at));
   }

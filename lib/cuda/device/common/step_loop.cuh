@@ -72,9 +72,11 @@ HASTE_INLINE void run_steps(const Call& call, const Place& place, bool live, Pre
 
       Statistics<Real> known[kMaxNorms] = {};
       const Step<Pass> step{at, fixed, in, received, known};
-      if constexpr (Cell::kNorms > 0) { static_for<Cell::kNorms>([&](auto stage) {
-        known[stage] = exchange.statistics(stage, step.share<decltype(stage)::value>(carry));
-      }); }
+      if constexpr (Cell::kNorms > 0) {
+        static_for<Cell::kNorms>([&](auto stage) {
+          known[stage] = exchange.statistics(stage, step.share<decltype(stage)::value>(carry));
+        });
+      }
       const Pass::Outputs out = step.take(carry);
       exchange.send(out.sent);
 

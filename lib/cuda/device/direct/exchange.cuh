@@ -99,7 +99,8 @@ class DirectExchange : public ExchangeDefaults {
     for (int chunk = 0; chunk < kDepth; ++chunk) {
       uint4 words[kPairs];
       HASTE_UNROLL
-      for (int i = 0; i < kPairs; ++i) words[i] = *shared<uint4>(from_ + flip_ + offset(2 * i, chunk));
+      for (int i = 0; i < kPairs; ++i)
+        words[i] = *shared<uint4>(from_ + flip_ + offset(2 * i, chunk));
       HASTE_UNROLL
       for (int i = 0; i < 2 * kGates; ++i) {
         const int j = i % kGates, half = i / kGates;
@@ -114,7 +115,8 @@ class DirectExchange : public ExchangeDefaults {
   HASTE_INLINE void load_weights(const Team& team, int pair) {
     constexpr int kWords = kChunk / 8;  // of each unit, in a lane's part of a chunk
     constexpr int kPitch = kGates * kWidth;
-    const T* matrix = static_cast<const T*>(team.call.recurrent) + int64_t{team.group} * kWidth * kPitch;
+    const T* matrix =
+        static_cast<const T*>(team.call.recurrent) + int64_t{team.group} * kWidth * kPitch;
     Scale scales[kGates], all;
     HASTE_UNROLL
     for (int j = 0; j < kGates; ++j) {
@@ -126,7 +128,8 @@ class DirectExchange : public ExchangeDefaults {
         const int row = kBackward ? pair : input, column = kBackward ? input : pair;
         const T* corner = matrix + (row * kPitch + j * kWidth + column);
         HASTE_UNROLL
-        for (int r = 0; r < 2; ++r) rows[i][r] = first < kWidth ? Pair::load(corner + r * kPitch) : Pair(0);
+        for (int r = 0; r < 2; ++r)
+          rows[i][r] = first < kWidth ? Pair::load(corner + r * kPitch) : Pair(0);
         scales[j].include(rows[i], 2);
       }
       const float factor = scales[j].factor();

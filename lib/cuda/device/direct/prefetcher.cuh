@@ -16,7 +16,8 @@ class DirectPrefetcher {
   static constexpr int kVectorValues = 16 / sizeof(T), kPlaneVectors = kWidth / kVectorValues;
   static constexpr int kControlWords = kVariant.control_width / kNarrowControl;  // of a row
   // Each thread copies this many vectors of values, and then a word of control bytes if any.
-  static constexpr int kVectors = ceil_div(kPlan.rows * Pass::kInputs * kPlaneVectors, +kLayout.threads);
+  static constexpr int kVectors =
+      ceil_div(kPlan.rows * Pass::kInputs * kPlaneVectors, +kLayout.threads);
   static constexpr int kCopies = kVectors + (kControlWords > 0);
 
  public:
@@ -31,7 +32,9 @@ class DirectPrefetcher {
       const Place from = team.place(0, row, unit);
       const Pass::Constants fixed = Pass::constants(team.call, from, false);
       const Route route(team.call, from);
-      const auto address = [&](Position at) { return reinterpret_cast<int64_t>(source(fixed, at)); };
+      const auto address = [&](Position at) {
+        return reinterpret_cast<int64_t>(source(fixed, at));
+      };
       const int64_t stride = (address(1) - address(0)) * int32_t(route.stride);
       return Copy{pinned(address(route.first)), pinned(stride),
                   pinned(row < team.live_rows(0) ? memory + row * kRowBytes + offset : 0)};
@@ -40,13 +43,15 @@ class DirectPrefetcher {
     for (int i = 0; i < kVectors; ++i) {
       const int index = i * kLayout.threads + threadIdx.x, plane = index / kPlaneVectors;
       const int j = plane % Pass::kInputs, unit = index % kPlaneVectors * kVectorValues;
-      copies_[i] = copy(plane / Pass::kInputs, unit, j * kPlaneBytes + unit * sizeof(T),
-               [&](const Pass::Constants& fixed, Position at) { return Pass::input(fixed, at, j); });
+      copies_[i] = copy(
+          plane / Pass::kInputs, unit, j * kPlaneBytes + unit * sizeof(T),
+          [&](const Pass::Constants& fixed, Position at) { return Pass::input(fixed, at, j); });
     }
     if constexpr (kControlWords > 0) {
       constexpr int kWords = larger(kControlWords, 1);
       const int unit = threadIdx.x % kWords * kNarrowControl;
-      copies_[kCopies - 1] = copy(threadIdx.x / kWords, unit, kControl + unit,
+      copies_[kCopies - 1] =
+          copy(threadIdx.x / kWords, unit, kControl + unit,
                [](const Pass::Constants& fixed, Position at) { return fixed.control_at(at); });
     }
   }

@@ -17,7 +17,8 @@ class RowScale {
   HASTE_INLINE float inverse() const { return __uint_as_float(inverse_); }
 
   // The step's barrier. Returns true unless every thread is content, which it is if its values are
-  // not too large, and are either zero or beside a value of their row and warp that is large enough.
+  // not too large, and are either zero or beside a value of their row and warp that is large
+  // enough.
   HASTE_INLINE bool sync_and_check(const X* sent) const {
     constexpr float kLeastNormal = 0x1p-126f;
     const float largest = largest_of(sent, Pass::kSent);
@@ -40,7 +41,8 @@ class RowScale {
     if (lane_index() < 4) row[threadIdx.x / kWarp] = scale.largest;
     __syncthreads();
 #pragma unroll 1
-    for (int warp = 0; warp < kLayout.threads / kWarp; ++warp) scale.largest = max(scale.largest, row[warp]);
+    for (int warp = 0; warp < kLayout.threads / kWarp; ++warp)
+      scale.largest = max(scale.largest, row[warp]);
     if (scale.largest != 0 && !scale.suits(inverse_)) inverse_ = scale.inverse();
   }
 

@@ -82,7 +82,8 @@ struct Mbarrier {
   // A barrier over the scope must follow before any use.
   HASTE_INLINE void initialize(int arrivals = 1) const {
     asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
-    if constexpr (__CUDA_ARCH__ >= 900) asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+    if constexpr (__CUDA_ARCH__ >= 900)
+      asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   }
 
   // Arrives at the copy in block `rank`, after this thread's accesses to its own shared memory. At
@@ -110,10 +111,10 @@ struct Mbarrier {
   }
 
   HASTE_INLINE void arrive_and_expect(int bytes, int condition) const {
-#define HASTE_EXPECT(scope)                                                          \
+#define HASTE_EXPECT(scope)                                                              \
   asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p mbarrier.arrive.expect_tx" scope \
-               ".shared::cta.b64 _, [%0], %1;}" ::"r"(address),                      \
-               "r"(bytes), "r"(condition)                                            \
+               ".shared::cta.b64 _, [%0], %1;}" ::"r"(address),                          \
+               "r"(bytes), "r"(condition)                                                \
                : "memory")
     if constexpr (kCluster) {
       HASTE_EXPECT(".relaxed.cluster");
@@ -125,10 +126,11 @@ struct Mbarrier {
 
   // Waits for the end of a phase, counted from 0. Only its parity matters.
   HASTE_INLINE void wait(int phase) const {
-#define HASTE_WAIT(how, fence)                                                   \
-  asm volatile("{.reg .pred done; again: mbarrier." how ".shared.b64 done, [%0], %1;" \
-               " @!done bra again;}" fence ::"r"(address),                       \
-               "r"(phase & 1)                                                    \
+#define HASTE_WAIT(how, fence)                            \
+  asm volatile("{.reg .pred done; again: mbarrier." how   \
+               ".shared.b64 done, [%0], %1;"              \
+               " @!done bra again;}" fence::"r"(address), \
+               "r"(phase & 1)                             \
                : "memory")
     if constexpr (kCluster) {
       HASTE_WAIT("try_wait.parity.relaxed.cluster",

@@ -38,6 +38,10 @@ HASTE_INLINE uint2 load_early(uint32_t address) {
   return value;
 }
 
+HASTE_INLINE void prefetch_to_l2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 constexpr bool kHasAsyncCopies = __CUDA_ARCH__ >= 800;
 
 // Starts a copy from global to shared memory. Before sm_80 it is done at once.

@@ -62,7 +62,7 @@ HASTE_INLINE void wgmma(Bands& sums, uint64_t a, uint64_t b) {
                " {" HASTE_SUMS_##rows "}, %64, %65, 1, 1, 1, 0, 0;"               \
                : HASTE_BANDS(0), HASTE_BANDS(4), HASTE_BANDS(8), HASTE_BANDS(12)  \
                : "l"(a), "l"(b))
-#define HASTE_BOTH_TYPES(rows)      \
+#define HASTE_BOTH_TYPES(rows)       \
   HASTE_WGMMA(rows, Float16, "f16"); \
   HASTE_WGMMA(rows, BFloat16, "bf16")
   HASTE_BOTH_TYPES(8);

@@ -17,8 +17,7 @@ class AllGather {
 
  public:
   HASTE_INLINE explicit AllGather(int thread)
-      : offset_(pinned(thread % kVectors * 16)),
-        first_(pinned(thread / kVectors)) {}
+      : offset_(pinned(thread % kVectors * 16)), first_(pinned(thread / kVectors)) {}
 
   // Sends this block's `outbox` towards every block's `inbox`. In a cluster, the data has arrived
   // when the mbarrier's phase ends. In a grid, finish() waits for it.
@@ -30,8 +29,8 @@ class AllGather {
     if constexpr (kGrid) {
       channel.from(offset).store(0, vector, first_ == 0);
     } else if constexpr (kCluster) {
-      // st.async cannot be predicated, so all sends share one branch. Each block starts with itself,
-      // so that they do not all send to the same one at once.
+      // st.async cannot be predicated, so all sends share one branch. Each block starts with
+      // itself, so that they do not all send to the same one at once.
       if (kStride * kVectors == kLayout.tile_threads || first_ < kStride) {
         HASTE_UNROLL
         for (int i = 0; i < kPlan.team; i += kStride) {
@@ -46,8 +45,9 @@ class AllGather {
 
   static HASTE_INLINE void finish(int thread, uint32_t inbox, L2Channel channel) {
     channel.collect<kLayout.tile_threads * 16, kPlan.team * kVectors * 16, kLayout.kPollBatch>(
-        thread * 16,
-        [&](int offset, uint4 vector, bool exists) { store_shared(inbox + offset, vector, exists); });
+        thread * 16, [&](int offset, uint4 vector, bool exists) {
+          store_shared(inbox + offset, vector, exists);
+        });
   }
 
  private:
@@ -71,7 +71,8 @@ class ResidentExchange : public ExchangeDefaults {
   HASTE_INLINE ResidentExchange(const Tile& tile, int thread)
       : tile_(tile), thread_(thread), operand_gather_(thread), share_gather_(thread) {
     const Team& team = tile.team;
-    present_ = kPlan.rows * kRowThreads == kLayout.tile_threads || thread < kPlan.rows * kRowThreads;
+    present_ =
+        kPlan.rows * kRowThreads == kLayout.tile_threads || thread < kPlan.rows * kRowThreads;
     row_ = min(thread / kRowThreads, kPlan.rows - 1), unit_ = thread % kRowThreads * X::kLanes;
     place = team.place(tile.index, row_, team.rank * kLayout.units + unit_);
     const bool has_row = present_ && (kPlan.full || row_ < team.live_rows(tile.index));
@@ -89,8 +90,10 @@ class ResidentExchange : public ExchangeDefaults {
     const auto write = [&](float factor, uint32_t tag) {
       HASTE_UNROLL
       for (int j = 0; j < Pass::kSent; ++j) {
-        const int offset = (kGathers ? 0 : (n_ & 1) * kLayout.operand_flip) + j * kLayout.plane_bytes;
-        if (present_) (kScaled ? sent[j] * X(factor) : sent[j]).store(shared<Half>(operand_ + offset));
+        const int offset =
+            (kGathers ? 0 : (n_ & 1) * kLayout.operand_flip) + j * kLayout.plane_bytes;
+        if (present_)
+          (kScaled ? sent[j] * X(factor) : sent[j]).store(shared<Half>(operand_ + offset));
         if (writes_tag_) *shared<uint8_t>(tag_ + offset) = tag;
       }
     };
@@ -137,13 +140,15 @@ class ResidentExchange : public ExchangeDefaults {
     const uint32_t shares = tile_.memory + kLayout.shares + stage * kLayout.share_bytes;
     share = merge_lanes<kSlabThreads, kAllUnits>(share);
     if (present_ && unit_ % kSlab == 0) {
-      shared<float4>(kPlan.team == 1 ? shares : outbox(1 + stage))[unit_ / kSlab * kPlan.rows + row_] = {
+      shared<float4>(kPlan.team == 1 ? shares
+                                     : outbox(1 + stage))[unit_ / kSlab * kPlan.rows + row_] = {
           share.count, share.first, share.second, share.third};
     }
     if constexpr (kPlan.team > 1) {
       const L2Channel channel =
           tile_.channel(n_ - 1).from(kLayout.channel_bytes - (1 + stage) * kLayout.share_bytes);
-      share_gather_.start(tile_, thread_, outbox(1 + stage), shares, tile_.mbarrier(2 + stage), channel);
+      share_gather_.start(tile_, thread_, outbox(1 + stage), shares, tile_.mbarrier(2 + stage),
+                          channel);
       if constexpr (kGrid) share_gather_.finish(thread_, shares, channel);
     }
     if constexpr (kCluster) {
@@ -171,7 +176,8 @@ class ResidentExchange : public ExchangeDefaults {
       const int slab = first + thread_ % kThreads;
       const bool exists = first + kThreads <= kAllSlabs || slab < kAllSlabs;
       const float4 other = exists ? column[slab * kPlan.rows] : float4{};
-      const Share<float> next = Pass::about({kAllUnits && exists ? count : other.x, other.y, other.z, other.w}, pivot);
+      const Share<float> next =
+          Pass::about({kAllUnits && exists ? count : other.x, other.y, other.z, other.w}, pivot);
       all = first == 0 ? next : Pass::add(all, next);
     }
     all = add_lanes<kThreads, kAllUnits>(all);
@@ -187,8 +193,9 @@ class ResidentExchange : public ExchangeDefaults {
     tile_.product_barrier().sync();  // Polling sooner would only slow the MMA warps' stores.
     if (thread_ * 16 < kStride) {
       Sum total(0);
-      tile_.channel(n_).from(tile_.team.rank, kBytes).collect<kStride, kBytes, kLayout.kPollBatch>(
-          thread_ * 16, [&](int, uint4 vector, bool) {
+      tile_.channel(n_)
+          .from(tile_.team.rank, kBytes)
+          .collect<kStride, kBytes, kLayout.kPollBatch>(thread_ * 16, [&](int, uint4 vector, bool) {
             total = total + Sum::load(reinterpret_cast<const T*>(&vector));
           });
       total.store(shared<T>(tile_.product(n_) + thread_ * 16));
@@ -197,10 +204,10 @@ class ResidentExchange : public ExchangeDefaults {
   }
 
   Tile tile_;
-  int thread_, row_, unit_;     // in the tile, and the block's units
-  bool present_;                // false for the threads that fill up the tile's warps
-  bool has_units_;              // true if it is live, and its first unit is below H
-  bool writes_tag_;  // true for the first thread of each slab of a float32 layer
+  int thread_, row_, unit_;           // in the tile, and the block's units
+  bool present_;                      // false for the threads that fill up the tile's warps
+  bool has_units_;                    // true if it is live, and its first unit is below H
+  bool writes_tag_;                   // true for the first thread of each slab of a float32 layer
   uint32_t operand_, tag_, product_;  // this thread's addresses
   AllGather<kLayout.plane_bytes> operand_gather_;
   AllGather<kLayout.share_bytes / kPlan.team> share_gather_;

@@ -30,10 +30,13 @@ HASTE_INLINE void run_pointwise_warp(const Team& team, int warp) {
   constexpr int kTileWarps = kLayout.tile_threads / kWarp;
   // Warps that only fill up a warpgroup have given away their registers, and have nothing to do.
   if (warp >= kPlan.tiles * kTileWarps) return;
-  Tile tile{team, kPlan.tiles > 1 ? uniform(warp / kTileWarps) : 0};
+  // An exchange between blocks is slowed by loads that are waiting for DRAM, however early they
+  // are. A cluster's forward pass has a whole step for them, and other tiles fill the wait.
+  constexpr bool kThroughL2 = kPlan.tiles == 1 && (kGrid || kScatters);
+  const Tile tile{team, kPlan.tiles > 1 ? uniform(warp / kTileWarps) : 0};
   ResidentExchange exchange(tile, warp % kTileWarps * kWarp + lane_index());
   run_steps(team.call, exchange.place, exchange.live,
-            Prefetcher<kLayout.kPrefetchedSteps>(kLayout.inputs, warp), exchange);
+            Prefetcher<kLayout.kPrefetchedSteps, kThroughL2>(kLayout.inputs, warp), exchange);
 }
 
 extern "C" __global__ __launch_bounds__(kLayout.threads, 1) void haste_recurrence(

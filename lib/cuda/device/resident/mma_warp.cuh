@@ -47,9 +47,12 @@ class MmaWarp {
  public:
   HASTE_INLINE MmaWarp(const Team& team, int warp) : team_(team) {
     const int split = warp % kPlan.splits, first_output = warp / kPlan.splits * kChunk;
-    rest_ = pinned(shared_address() + kLayout.weights + lane_index() * 16 +
-                   warp * (kLayout.chunks() - kLayout.held) * kChunkBytes);
+    rest_ = shared_address() + kLayout.weights + lane_index() * 16 +
+            warp * (kLayout.chunks() - kLayout.held) * kChunkBytes;
     if constexpr (kJobs > 0) load_weights(first_output, split * kLayout.depth * kChunk);
+    // Loading R takes every spare register, and would spill what the loop needs if that came first.
+    rest_ = pinned(rest_);
+    tags_ = pinned(own_tags_offset());
     const int own_row = min(lane_index() / 4, kPlan.rows - 1);
     operand_ = pinned(split * kLayout.depth * kChunkSlabs * kLayout.slab_bytes +
                       (own_row * kSlab + lane_input()) * 2);
@@ -78,7 +81,10 @@ class MmaWarp {
 #pragma unroll 2
     for (int i = kHeld; i < kChunks; ++i) matrix.chunk(corner(i), scale).store(stored_chunk(i));
     HASTE_UNROLL
-    for (int i = 0; i < kHeld; ++i) held_[i] = matrix.chunk(corner(i), scale);
+    for (int i = 0; i < kHeld; ++i) {
+      held_[i] = matrix.chunk(corner(i), scale);
+      if (kScaled && i % 2) __syncwarp();  // This limits the loads in flight, as in multiply().
+    }
   }
 
   HASTE_INLINE char* stored_chunk(int i) const { return shared(rest_ + (i - kHeld) * kChunkBytes); }
@@ -102,7 +108,7 @@ class MmaWarp {
       tile.operand_barrier().sync_unaligned();  // Warps with fewer jobs have a loop of their own.
     }
     const uint32_t operand = tile.operand(n);
-    uint32_t own_scales = kScaled ? tag_reader_.own_scales(operand) : 0;
+    uint32_t own_scales = kScaled ? read_own_scales(operand + tags_) : 0;
     static_for<larger(ceil_div(kJobs, +kTogether), 1)>([&](auto turn) {
       constexpr int kFirst = kTogether * decltype(turn)::value;
       constexpr int kCount = smaller(kJobs - kFirst, +kTogether);
@@ -155,6 +161,10 @@ class MmaWarp {
         sums[kCount == 1 ? s : j].add_slab(chunk, s, slabs[slab % kAhead]);
       }
       load(slab + kAhead);
+      // ptxas would load so many chunks from shared memory at once that it had to spill. It moves
+      // no load across this.
+      const int next = (slab / kChunkSlabs + 1) * kJobs + kFirst;
+      if (s == kChunkSlabs - 1 && next >= kHeld && next < kChunks) __syncwarp();
     }
     if (kCount == 1) sums[0].add(sums[1]);
   }
@@ -191,10 +201,9 @@ class MmaWarp {
   }
 
   const Team& team_;
-  TagReader tag_reader_;
-  int operand_;    // this lane's offset in the operand
-  uint32_t rest_;  // the address of its part of the chunks that are in shared memory
-  float inverse_;  // of the scale of this warp's part of R
+  int operand_, tags_;  // this lane's offsets in the operand
+  uint32_t rest_;       // the address of its part of the chunks that are in shared memory
+  float inverse_;       // of the scale of this warp's part of R
   uint32_t targets_[larger(kJobs, 1)];
   Chunk held_[larger(kHeld, 1)];
 };

@@ -32,27 +32,23 @@ HASTE_INLINE void write_scaled(const X* sent, uint32_t reference, bool has_units
   if (!scale.suits(reference)) write(factor_of(scale.inverse()), tag);
 }
 
-// Reads the tags of an operand, each lane those of different slabs. The whole warp uses it.
-class TagReader {
-  static constexpr int kRounds = ceil_div(kOperandSlabs, kWarp);
+// Each lane of an MMA warp reads the tags of different slabs, the first of them at this offset.
+HASTE_INLINE int own_tags_offset() {
+  return min(lane_index(), kOperandSlabs - 1) * kLayout.slab_bytes + kTagsOffset;
+}
 
- public:
-  // Not zero if one of this lane's slabs has a scale of its own.
-  HASTE_INLINE uint32_t own_scales(uint32_t operand) const {
-    uint32_t all = 0;
-    HASTE_UNROLL
-    for (int i = 0; i < kRounds; ++i) {
-      // The last round overlaps the one before, so that it stays within the operand.
-      const int slab = larger(smaller(i * kWarp, kOperandSlabs - kWarp), 0);
-      const uint2 tags = load_early(operand + first_ + slab * kLayout.slab_bytes);
-      all |= tags.x | tags.y;
-    }
-    return all & ~(kReferenceTag * 0x01010101);
+// Not zero if one of a lane's slabs has a scale of its own.
+HASTE_INLINE uint32_t read_own_scales(uint32_t first_tags) {
+  uint32_t all = 0;
+  HASTE_UNROLL
+  for (int i = 0; i < kOperandSlabs; i += kWarp) {
+    // The last round overlaps the one before, so that it stays within the operand.
+    const int slab = larger(smaller(i, kOperandSlabs - kWarp), 0);
+    const uint2 tags = load_early(first_tags + slab * kLayout.slab_bytes);
+    all |= tags.x | tags.y;
   }
-
- private:
-  int first_ = pinned(min(lane_index(), kOperandSlabs - 1) * kLayout.slab_bytes + kTagsOffset);
-};
+  return all & ~(kReferenceTag * 0x01010101);
+}
 
 // Brings each row of an operand to one scale. All MMA warps call this together.
 HASTE_INLINE void unify_scales(const Tile& tile, uint32_t operand) {
@@ -75,8 +71,8 @@ HASTE_INLINE void unify_scales(const Tile& tile, uint32_t operand) {
     common = max(common, __shfl_xor_sync(~0u, common, distance));
   if (common == kZeroTag) common = reference;
 #pragma unroll 1
-  for (uint32_t slab = thread / kWarp * kSlabBytes; slab < kLayout.operand_bytes && row < kPlan.rows;
-       slab += kMmaWarps * kSlabBytes) {
+  for (uint32_t slab = thread / kWarp * kSlabBytes;
+       slab < kLayout.operand_bytes && row < kPlan.rows; slab += kMmaWarps * kSlabBytes) {
     rescale(shared<Packet<uint32_t, 2>>(operand + slab)[row * 4 + part], inverse_at(slab), common);
   }
   tile.mma_barrier().sync_unaligned();

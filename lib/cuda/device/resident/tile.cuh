@@ -55,19 +55,25 @@ struct Tile {
   // Exchanges use a grid's two channels in turn. Each ends with the norms' shares.
   HASTE_INLINE L2Channel channel(int n) const {
     const int channel = (team.index * kPlan.tiles + index) * 2 + (n & 1);
-    return {displace(static_cast<char*>(team.call.workspace), channel, kLayout.channel_bytes), n >> 1};
+    return {displace(static_cast<char*>(team.call.workspace), channel, kLayout.channel_bytes),
+            n >> 1};
   }
 
   HASTE_INLINE auto barrier(int kind, int tile, int threads) const {
 #ifdef HASTE_RACECHECK
-    return CheckableBarrier{references() + 32 + 8 * kind + (tile - index) * kLayout.tile_bytes, threads};
+    return CheckableBarrier{references() + 32 + 8 * kind + (tile - index) * kLayout.tile_bytes,
+                            threads};
 #else
     return NamedBarrier{1 + kind * kLayout.kMostTiles + tile, threads};
 #endif
   }
   // Both kinds of warp meet at the first two, and each kind has one of its own.
-  HASTE_INLINE auto operand_barrier() const { return barrier(0, index, kMmaThreads + kLayout.tile_threads); }
-  HASTE_INLINE auto product_barrier() const { return barrier(1, index, kMmaThreads + kLayout.tile_threads); }
+  HASTE_INLINE auto operand_barrier() const {
+    return barrier(0, index, kMmaThreads + kLayout.tile_threads);
+  }
+  HASTE_INLINE auto product_barrier() const {
+    return barrier(1, index, kMmaThreads + kLayout.tile_threads);
+  }
   HASTE_INLINE auto pointwise_barrier() const { return barrier(2, index, kLayout.tile_threads); }
   HASTE_INLINE auto mma_barrier() const { return barrier(3, 0, kMmaThreads); }
 

@@ -42,7 +42,9 @@ HASTE_INLINE void take_registers() {
 
 extern "C" __global__ __launch_bounds__(kLayout.threads, 1) void haste_recurrence(
     const __grid_constant__ Call arguments, const __grid_constant__ Launch launch) {
-  constexpr int kLightRegisters = 32, kMmaRegisters = kPlain ? 104 : 96;
+  // Norms need more for the pointwise warps, which the MMA warps can spare unless the tile is tall.
+  constexpr int kMmaRegisters = kPlain ? 104 : Cell::kNorms && kPlan.rows <= 80 ? 80 : 96;
+  constexpr int kLightRegisters = 32;
   const Call call = specialised(arguments);
   const Team team(call, launch);
   if constexpr (!kPlain) Pipeline::initialize();

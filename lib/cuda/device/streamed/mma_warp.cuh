@@ -57,7 +57,8 @@ class MmaWarp {
       HASTE_UNROLL
       for (int i = 0; i < 2; ++i) {
         const float factor = kScaled ? scales_.inverse(top + row + i) * inverse_ : 1;
-        const auto two = Units<float, 2, false>::each([&](int j) { return sums[band][2 * j + i] * factor; });
+        const auto two =
+            Units<float, 2, false>::each([&](int j) { return sums[band][2 * j + i] * factor; });
         two.store(reinterpret_cast<Partial*>(pairs + i));
       }
       const Pair other = __shfl_xor_sync(~0u, odd ? pairs[0] : pairs[1], 4);

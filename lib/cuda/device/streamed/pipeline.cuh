@@ -18,7 +18,8 @@ struct Cycle {
   uint32_t now, first, end;
   int step = kStep;
 
-  HASTE_INLINE explicit Cycle(uint32_t first) : now(first), first(first), end(first + kCount * kStep) {}
+  HASTE_INLINE explicit Cycle(uint32_t first)
+      : now(first), first(first), end(first + kCount * kStep) {}
 
   // Returns whether it has begun again.
   HASTE_INLINE bool advance() {
@@ -56,11 +57,14 @@ class SlotBarriers {
   HASTE_INLINE Barrier full() const { return {address_.now}; }
   HASTE_INLINE Barrier empty() const { return {address_.now + 8}; }
   HASTE_INLINE int phase() const { return phase_; }
-  HASTE_INLINE int slot() const { return (address_.now - address_.first) / kLayout.kSlotMbarrierBytes; }
+  HASTE_INLINE int slot() const {
+    return (address_.now - address_.first) / kLayout.kSlotMbarrierBytes;
+  }
   HASTE_INLINE void advance() { phase_ ^= address_.advance(); }
 
  private:
-  Cycle<kLayout.operand_slots, kLayout.kSlotMbarrierBytes> address_{uniform(shared_address() + kLayout.mbarriers)};
+  Cycle<kLayout.operand_slots, kLayout.kSlotMbarrierBytes> address_{
+      uniform(shared_address() + kLayout.mbarriers)};
   int phase_ = 0;
 };
 
@@ -87,7 +91,8 @@ class Pipeline {
   HASTE_INLINE void advance() { barriers_.advance(), operand_.advance(); }
 
   SlotBarriers barriers_;
-  Cycle<kLayout.operand_slots, kOperandStageBytes / kLineBytes> operand_{shared_line(kLayout.operand)};
+  Cycle<kLayout.operand_slots, kOperandStageBytes / kLineBytes> operand_{
+      shared_line(kLayout.operand)};
 };
 
 // The MMA warps' side.

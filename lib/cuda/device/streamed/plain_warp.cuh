@@ -27,10 +27,12 @@ HASTE_INLINE void run_plain_warp(const Team& team, int warp) {
         for (int row = 0; row < kPlan.rows; ++row) {
           const Quad values = Quad::load(slab + row * kSlab + lane_input());
           HASTE_UNROLL
-          for (int i = 0; i < 16; ++i) sums[row].v[i % 4] += weights(i % 4, i / 4) * values.v[i / 4];
+          for (int i = 0; i < 16; ++i)
+            sums[row].v[i % 4] += weights(i % 4, i / 4) * values.v[i / 4];
         }
       }
-      const L2Channel partials = tile.partials(n, 0, jobs.split * kLayout.outputs + output + lane_output());
+      const L2Channel partials =
+          tile.partials(n, 0, jobs.split * kLayout.outputs + output + lane_output());
       HASTE_UNROLL
       for (int row = 0; row < kPlan.rows; ++row) {
         Packet<T, 4> four;

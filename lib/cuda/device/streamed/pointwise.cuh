@@ -16,11 +16,15 @@ class Pointwise {
   // scratch: none if the thread has only one, and not those gradients if they are pooled.
   static constexpr int kCarryPlanes = sizeof(Pass::Carry) / sizeof(X);
   static constexpr int kStoredPlanes = kNorms == 0 && kPlan.tiles * kLayout.rounds == 1 ? 0
-                                       : kLayout.pools ? Cell::kStates : kCarryPlanes;
+                                       : kLayout.pools ? Cell::kStates
+                                                       : kCarryPlanes;
 
  public:
   HASTE_INLINE Pointwise(const Team& team, int warp)
-      : team_(team), call_(team.call), warp_(warp), reversed_(Route::is_reversed(call_, team.group)) {
+      : team_(team),
+        call_(team.call),
+        warp_(warp),
+        reversed_(uniform<int>(Route::is_reversed(call_, team.group))) {
     const int own = team.rank + warp * kPlan.team;
     first_column_ = kNorms ? 0 : uniform(own % kLayout.columns);
     first_row_ = uniform(kNorms ? team.rank : own / kLayout.columns * kLayout.span_rows);
@@ -68,7 +72,8 @@ class Pointwise {
       const Place place = team_.place(tile.index, row, unit_of(column));
       const bool opens_row = column == 0;
       top += kLayout.row_step, column += kLayout.column_step;
-      if (kLayout.column_step && column >= kLayout.columns) top += kLayout.wrap_step, column -= kLayout.columns;
+      if (kLayout.column_step && column >= kLayout.columns)
+        top += kLayout.wrap_step, column -= kLayout.columns;
       const bool last = kLayout.rounds == 1 || top >= rows;
       f(Span{tile, row, round, place, row < rows, row < rows && has_units(place), opens_row, last});
       if (last) break;
@@ -95,8 +100,12 @@ class Pointwise {
   }
 
   HASTE_INLINE X* carry_planes() { return reinterpret_cast<X*>(&carry_); }
-  HASTE_INLINE void load_carry(const Span& span) { span.load_planes<kStoredPlanes>(0, carry_planes()); }
-  HASTE_INLINE void store_carry(const Span& span) { span.store_planes<kStoredPlanes>(0, carry_planes()); }
+  HASTE_INLINE void load_carry(const Span& span) {
+    span.load_planes<kStoredPlanes>(0, carry_planes());
+  }
+  HASTE_INLINE void store_carry(const Span& span) {
+    span.store_planes<kStoredPlanes>(0, carry_planes());
+  }
 
   // Each norm takes one more sweep over a row. Only the first adds up the product.
   template <int kSweep>
@@ -129,7 +138,8 @@ class Pointwise {
     HASTE_INLINE StepInputs<Pass> inputs() const {
       StepInputs<Pass> in{{}, {flags | fixed.idle}, {scales.at[0], scales.at[1]}};
       HASTE_UNROLL
-      for (int j = 0; j < Pass::kInputs; ++j) in.planes[j] = X::load(reinterpret_cast<const T*>(planes + j));
+      for (int j = 0; j < Pass::kInputs; ++j)
+        in.planes[j] = X::load(reinterpret_cast<const T*>(planes + j));
       return in;
     }
   };
@@ -150,7 +160,8 @@ class Pointwise {
     }
     if (span.live) {
       HASTE_UNROLL
-      for (int j = 0; j < Pass::kInputs; ++j) fetch(loaded.planes[j], Pass::input(loaded.fixed, at, j));
+      for (int j = 0; j < Pass::kInputs; ++j)
+        fetch(loaded.planes[j], Pass::input(loaded.fixed, at, j));
       if (kBackward && kNorms) fetch(loaded.scales, loaded.fixed.scales_at(at));
       if (kVariant.control_width) fetch(loaded.flags, loaded.fixed.control_at(at));
     }
@@ -165,7 +176,8 @@ class Pointwise {
     constexpr int kWarps = kPointwiseThreads / kWarp;
     Pass::Total total;
 #pragma unroll 1
-    for (Span span = opening; span.place.unit < kWidth; span.place.unit += kSpanUnits, ++span.round) {
+    for (Span span = opening; span.place.unit < kWidth;
+         span.place.unit += kSpanUnits, ++span.round) {
       const Loaded loaded = load(span, index);
       X received[Pass::kReceived];
       find_product<kStage>(span, products, received);

@@ -40,7 +40,8 @@ HASTE_INLINE void run_producer(const Team& team) {
         }
         if (!streams) return;
         const int stage = ring.forwards() ? i : ring.stages - 1 - i;
-        const bool keep_in_l2 = l2_stages == kLayout.stages() || unsigned(stage - ring.kSlots) < l2_stages;
+        const bool keep_in_l2 =
+            l2_stages == kLayout.stages() || unsigned(stage - ring.kSlots) < l2_stages;
         producer.copy(line_address(ring.slot.now), displace(ring.packed, stage, ring.kStageBytes),
                       ring.kStageBytes, keep_in_l2);
       });

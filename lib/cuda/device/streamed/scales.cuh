@@ -41,7 +41,8 @@ class RowScales {
       HASTE_UNROLL
       for (int i = 0; i < smaller(+kListedStages, +kJobStages); i += 2) {
         const int stage = i + threadIdx.x % 2;
-        const uint2 four = stage < left && own_row() < kPlan.rows ? list[stage * kPlan.rows] : uint2{};
+        const uint2 four =
+            stage < left && own_row() < kPlan.rows ? list[stage * kPlan.rows] : uint2{};
         bits |= four.x | four.y;
       }
       fence_async_shared();  // Without it, the next bulk copy could overtake these loads.

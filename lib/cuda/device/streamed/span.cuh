@@ -21,7 +21,8 @@ struct Span {
     const unsigned unit = place.unit, slab = unit / kSlab;
     char* const start = displace(tile.operand(), slab, kLayout.slab_bytes);
     Scale of_slab;
-    if (kScaled) of_slab.include(sent, Pass::kSent), of_slab.share_between_lanes<kSlab / X::kLanes>();
+    if (kScaled)
+      of_slab.include(sent, Pass::kSent), of_slab.share_between_lanes<kSlab / X::kLanes>();
     const CoarseScale scale(of_slab);
     HASTE_UNROLL
     for (int j = 0; live && j < Pass::kSent; ++j) {
@@ -34,7 +35,8 @@ struct Span {
       }
       if (kScaled && unit % kSlab == 0) {
         const unsigned index = slab + j * (kLayout.units / kSlab);
-        displace(reinterpret_cast<CoarseScale*>(tile.scales()), index / kLayout.kStageSlabs * kPlan.rows + row,
+        displace(reinterpret_cast<CoarseScale*>(tile.scales()),
+                 index / kLayout.kStageSlabs * kPlan.rows + row,
                  kLayout.kStageScaleBytes)[index % kLayout.kStageSlabs] = scale;
       }
     }
@@ -48,7 +50,8 @@ struct Span {
     const bool upper = place.unit & (kValues - X::kLanes);
     HASTE_UNROLL
     for (int j = 0; j < kPlanes; ++j)
-      received[j] = X::each([&](int i) { return upper ? sums[j].v[kValues - X::kLanes + i] : sums[j].v[i]; });
+      received[j] =
+          X::each([&](int i) { return upper ? sums[j].v[kValues - X::kLanes + i] : sums[j].v[i]; });
   }
 
   // Moves these units in kCount planes of the scratch, from `plane` on. The carry's planes come
@@ -67,8 +70,11 @@ struct Span {
 
   // Goes in batches of splits, whose loads overlap.
   static HASTE_INLINE void add_up(L2Channel partials, Sum* sums) {
-    constexpr int kBytes = kCard.hopper ? 128 : 64;  // that a thread has registers for
-    constexpr int kBatches = ceil_div(+kPlan.splits, ceil_div(kBytes / int(sizeof(Vector)), +kPlanes));
+    constexpr int kBytes = kCard.hopper && (kBackward || Cell::kNorms == 0)
+                               ? 128
+                               : 64;  // that a thread has registers for
+    constexpr int kBatches =
+        ceil_div(+kPlan.splits, ceil_div(kBytes / int(sizeof(Vector)), +kPlanes));
     constexpr int kSplits = ceil_div(+kPlan.splits, kBatches), kBatch = kSplits * kPlanes;
     constexpr size_t kStride = size_t(kLayout.units) * kPlan.rows * sizeof(T);
 #pragma unroll 1

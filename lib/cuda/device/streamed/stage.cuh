@@ -17,7 +17,9 @@ HASTE_INLINE int swizzled(unsigned row, unsigned unit) {
 }
 
 // Where a warp's part of a slab is in a stage of R.
-HASTE_INLINE int warp_offset(int warp, int slab) { return (slab * kMmaWarps + warp) * kWarpSlabBytes; }
+HASTE_INLINE int warp_offset(int warp, int slab) {
+  return (slab * kMmaWarps + warp) * kWarpSlabBytes;
+}
 
 // Writes a lane's part of a stage, which it has read as a chunk at a Jobs::corner(). A warp's part
 // has the even outputs first.
@@ -62,7 +64,8 @@ HASTE_INLINE void multiply_stage(Bands& sums, int warp, uint32_t weights, uint32
       const uint4 second = load_matrices(weights + warp_offset(warp, s + 1));
       HASTE_UNROLL
       for (int band = 0; band < kBands; ++band) {
-        const uint4 b = load_matrices(operand + s * kSlabBytes + band * kLayout.kBandRows * kSlabRowBytes);
+        const uint4 b =
+            load_matrices(operand + s * kSlabBytes + band * kLayout.kBandRows * kSlabRowBytes);
         mma<Half>(sums[band], first, {b.x, b.y});
         mma<Half>(sums[band], second, {b.z, b.w});
       }

@@ -68,7 +68,9 @@ struct Tile {
 
   // The pointwise threads arrive at the first once they have written their part of the operand, and
   // wait at the second until every block has announced its product.
-  HASTE_INLINE NamedBarrier operand_barrier() const { return {4 + index, kPointwiseThreads + kWarp}; }
+  HASTE_INLINE NamedBarrier operand_barrier() const {
+    return {4 + index, kPointwiseThreads + kWarp};
+  }
   HASTE_INLINE NamedBarrier product_barrier() const {
     return {4 + kLayout.kMostTiles + index, kPointwiseThreads + kWarp};
   }
@@ -84,7 +86,8 @@ struct Jobs {
 
   HASTE_INLINE Jobs(const Team& team, int warp) {
     constexpr int kPanels = ceil_div(+kLayout.outputs, +kPanel);
-    const int pair = team.rank / kPlan.multicast, pair_panel = pair / kPlan.splits * kPlan.multicast;
+    const int pair = team.rank / kPlan.multicast,
+              pair_panel = pair / kPlan.splits * kPlan.multicast;
     count = kLayout.jobs == 1 ? 1 : uniform(ceil_div(kPanels - pair_panel, +kPanelsAtOnce));
     split = uniform(pair % kPlan.splits), first_input = split * kLayout.depth * kChunk;
     first_output = uniform((pair_panel + team.rank % kPlan.multicast) * kPanel + warp * kSlab);

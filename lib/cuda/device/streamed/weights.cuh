@@ -22,7 +22,8 @@ struct WeightRing {
   HASTE_INLINE WeightRing(const Team& team, const Jobs& jobs) : stages(jobs.count * kJobStages) {
     const int list = (team.group - team.first_group) * kLayout.multiplying + team.rank;
     packed = static_cast<char*>(team.call.workspace) +
-             size_t(team.launch.teams) * kLayout.packed_at(kPlan.tiles) + list * kLayout.packed_bytes;
+             size_t(team.launch.teams) * kLayout.packed_at(kPlan.tiles) +
+             list * kLayout.packed_bytes;
   }
 
   HASTE_INLINE bool streams() const { return kLayout.packed_bytes > 0 && stages > kSlots; }
@@ -30,12 +31,14 @@ struct WeightRing {
 };
 
 // An MMA warp fills its part of the ring and of the list, and returns its inverse scale.
-HASTE_INLINE float pack_stages(const Team& team, const Jobs& jobs, const WeightRing& ring, int warp) {
+HASTE_INLINE float pack_stages(const Team& team, const Jobs& jobs, const WeightRing& ring,
+                               int warp) {
   constexpr int kBatch = 2;  // stages whose loads overlap
   const Matrix<kLayout.units> matrix(team.call, team.group, 0);
   const auto corner = [&](int stage) {
-    return Jobs::corner(jobs.first_output + stage / larger(+kJobStages, 1) * jobs.kStride,
-                        jobs.first_input + stage % larger(+kJobStages, 1) * kLayout.kStageChunks * kChunk, kChunk);
+    return Jobs::corner(
+        jobs.first_output + stage / larger(+kJobStages, 1) * jobs.kStride,
+        jobs.first_input + stage % larger(+kJobStages, 1) * kLayout.kStageChunks * kChunk, kChunk);
   };
   // To read R only once, the first stage gives the scale, and the work is repeated if that proves
   // too small. That trial is not for a list that another team may be reading by then.
@@ -47,13 +50,16 @@ HASTE_INLINE float pack_stages(const Team& team, const Jobs& jobs, const WeightR
     for (int last = ring.stages - 1; last >= 0; last -= kBatch) {
       Chunk chunks[kBatch];
       HASTE_UNROLL
-      for (int i = 0; i < kBatch; ++i) chunks[i] = matrix.chunk(corner(max(last - i, 0)), scale, &seen);
+      for (int i = 0; i < kBatch; ++i)
+        chunks[i] = matrix.chunk(corner(max(last - i, 0)), scale, &seen);
       HASTE_UNROLL
       for (int i = 0; i < kBatch; ++i) {
         const int stage = max(last - i, 0);
         if (stage < ring.kSlots)
-          write_stage(shared_memory() + kLayout.weights + stage * ring.kStageBytes, warp, chunks[i]);
-        if (ring.streams()) write_stage(displace(ring.packed, stage, ring.kStageBytes), warp, chunks[i]);
+          write_stage(shared_memory() + kLayout.weights + stage * ring.kStageBytes, warp,
+                      chunks[i]);
+        if (ring.streams())
+          write_stage(displace(ring.packed, stage, ring.kStageBytes), warp, chunks[i]);
       }
     }
     if (kScaled) seen.share_between_lanes<kWarp>();
