@@ -131,10 +131,16 @@ def unit_of(dtype, precision):
 
 
 class AccuracyRule:
-    """Against float64, a layer may have twice the error of a plain scan, plus four units."""
+    """Against float64, a layer may have twice the error of a plain scan, plus four units.
 
-    def __init__(self, cell, implementation="native", time_major=False, scale=1.0, **options):
-        layer = batch_major(cell, time_major, implementation=implementation, **options)
+    The layer's dtype is that of the problem's x. `layer` is what to check, if not the cell's own
+    function. It is called as that is, and with the same options.
+    """
+
+    def __init__(
+        self, cell, implementation="native", time_major=False, scale=1.0, layer=None, **options
+    ):
+        layer = batch_major(layer or cell, time_major, implementation=implementation, **options)
         self.layer = with_gradients(layer, scale)
         self.plain = with_gradients(functools.partial(plain_scan, cell.name, **options), scale)
         self.precision = options.get("precision")
@@ -153,10 +159,11 @@ class AccuracyRule:
             if all(error <= slack for error in found.values()):
                 return None
             plain = errors(self.plain(problem, steps), expected)
+        # A plain scan that overflows excuses nothing.
         wrong = {
             k: (found[k], plain[k])
             for k in found
-            if not found[k] <= 2 * np.nan_to_num(plain[k], nan=0) + slack
+            if not found[k] <= 2 * np.nan_to_num(plain[k], nan=0, posinf=0) + slack
         }
         assert not wrong, f"these errors, beside the plain scan's, are too large: {wrong}"
 
