@@ -1,5 +1,7 @@
 """The "xla" implementation: the recurrence as a `lax.scan`."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -19,6 +21,44 @@ def zero_state(settings: Settings, projected: Array) -> State:
     return (jnp.zeros_like(like, real_of(like.dtype)),) * settings.cell.info.states
 
 
+def _times(rows: Array, matrix: Array, precision: Any) -> Array:
+    return jnp.einsum(
+        "...h,...hk->...k",
+        rows.astype(matrix.dtype),
+        matrix,
+        precision=precision,
+        preferred_element_type=real_of(matrix.dtype),
+    )
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(3,))
+def _narrow_product(h: Array, recurrent: Array, wide: Array, precision: Any) -> Array:
+    """hR for a 16-bit R. Its derivatives go to `wide`, a float32 copy that inference never reads.
+
+    A scan sums a constant's gradient in that constant's dtype. In 16 bits, the sum would stop
+    growing after a few hundred steps.
+    """
+    return _times(h, recurrent, precision)
+
+
+@_narrow_product.defjvp
+def _narrow_product_jvp(precision: Any, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    (h, recurrent, wide), (of_h, _, of_wide) = primals, tangents
+    h = h.astype(recurrent.dtype)
+    # The product itself reads `wide` too, because a scan keeps this rule for one derivative only.
+    product = _times(h, wide, precision)
+    return product, _times(of_h, wide, precision) + _times(h, of_wide, precision)
+
+
+def _product_with(recurrent: Array, steps: int, precision: Any) -> Callable[[Array], Array]:
+    """Returns h -> hR, for use inside a scan of this many steps."""
+    real = real_of(recurrent.dtype)
+    if recurrent.dtype == real or steps == 1:
+        return lambda h: _times(h, recurrent, precision)
+    wide = recurrent.astype(real)
+    return lambda h: _narrow_product(h, recurrent, wide, precision)
+
+
 def recur(
     settings: Settings,
     weights: Operands,
@@ -36,6 +76,8 @@ def recur(
     dtype, real = projected.dtype, real_of(projected.dtype)
     time = settings.time_axis(projected.ndim)
     vectors = [jnp.expand_dims(v, range(state[0].ndim - v.ndim)) for v in vectors]
+    count = projected.shape[time]
+    product = None if recurrent is None else _product_with(recurrent, count, settings.precision)
 
     def step(state: State, inputs: tuple[Array, Any, Any]) -> tuple[State, Any]:
         p, flags, q = inputs
@@ -50,14 +92,8 @@ def recur(
 
         old = tuple(unless(_native.RESET, s) for s in state)
         q = jnp.zeros_like(p, real) if q is None else q.astype(real)
-        if recurrent is not None:
-            q += jnp.einsum(
-                "...h,...hk->...k",
-                old[0].astype(dtype),
-                recurrent,
-                precision=settings.precision,
-                preferred_element_type=real,
-            )
+        if product is not None:
+            q += product(old[0])
         activation = ACTIVATIONS[settings.activation]
         fresh = settings.cell.advance(StepInputs(p.astype(real), q, vectors, old, activation))
         new = tuple(
