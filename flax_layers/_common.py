@@ -19,7 +19,15 @@ _HOOKS = {
     "bias": ("bias_init", "bias_transform"),
     "recurrent_bias": ("bias_init", "bias_transform"),
 }
-_OPTIONS = ("dropout", "zoneout", "cell_zoneout", "activation", "precision", "implementation")
+_OPTIONS = (
+    "dropout",
+    "zoneout",
+    "cell_zoneout",
+    "activation",
+    "dtype",
+    "precision",
+    "implementation",
+)
 
 
 def declare(owner: nn.Module, config: Any, input_size: int) -> dict[str, Array]:
@@ -36,16 +44,8 @@ def declare(owner: nn.Module, config: Any, input_size: int) -> dict[str, Array]:
             parameter.shape(cell.gates, input_size, features),
             config.param_dtype,
         )
-        params[parameter.name] = in_dtype(config, transform(value) if transform else value)
+        params[parameter.name] = transform(value) if transform else value
     return params
-
-
-def in_dtype(config: Any, value: Array) -> Array:
-    return value if config.dtype is None else value.astype(config.dtype)
-
-
-def step_input(config: Any, x_t: Any) -> Array:
-    return in_dtype(config, _checks.step_input(x_t))
 
 
 def options(config: Any) -> dict[str, Any]:

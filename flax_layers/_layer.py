@@ -48,8 +48,7 @@ class RecurrentLayer(nn.Module):
       time_major, return_carry, reverse, keep_order: As in `nn.RNN`.
       return_sequences: If False, returns only each sequence's last valid output.
       return_state_sequence: Gives the carry a time axis, with the state after every step.
-      dtype: What to compute in. By default, the promoted dtype of inputs and parameters.
-      precision, implementation, activation: As for the functions of `jax_haste`.
+      dtype, precision, implementation, activation: As for the functions of `jax_haste`.
       kernel_init, recurrent_kernel_init, bias_init: Called once per gate. None for the defaults.
       kernel_transform, recurrent_transform, bias_transform: Applied to whole parameters.
     """
@@ -119,9 +118,7 @@ class RecurrentLayer(nn.Module):
             time_major=time_major,
             return_state_sequence=self.return_state_sequence,
         )
-        carry, ys = self._run(
-            call, _common.in_dtype(self, x), initial_carry, reverse, deterministic
-        )
+        carry, ys = self._run(call, x, initial_carry, reverse, deterministic)
 
         flip = functools.partial(
             _order.flipped, seq_lengths=steps.seq_lengths, time_major=time_major
@@ -152,7 +149,7 @@ class RecurrentLayer(nn.Module):
         call = functools.partial(self.function.step, mask=mask, resets=resets)
         carry, (y,) = self._run(
             lambda params, x, carry, reverse, **options: call(params, carry, x, **options),
-            _common.step_input(self, x_t),
+            _checks.step_input(x_t),
             carry,
             False,
             deterministic,

@@ -44,6 +44,15 @@ def array(name: str, value: Any, kind: str, shape: tuple[int, ...] | None = None
     return result
 
 
+def float_dtype(name: str, value: Any) -> np.dtype:
+    try:
+        dtype = jnp.dtype(value)
+    except TypeError as error:
+        raise TypeError(f"{name} must be {_KINDS['floating'][0]}, but got {value!r}") from error
+    choice(name, dtype.name, [each.name for each in _FLOATS])
+    return jax.dtypes.canonicalize_dtype(dtype)
+
+
 def size(name: str, value: Any) -> int:
     if not isinstance(value, numbers.Integral) or isinstance(value, bool):
         raise TypeError(f"{name} must be an integer, but got {value!r}")

@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
@@ -44,7 +43,7 @@ class RecurrentFunction:
     ) -> dict[str, Array]:
         """Returns new parameters, as a plain dict of arrays."""
         sizes = _checks.size("input_size", input_size), _checks.size("hidden_size", hidden_size)
-        _checks.array("dtype", np.zeros((), dtype), "floating")
+        dtype = _checks.float_dtype("dtype", dtype)
         gates, keys = self.cell.gates, jax.random.split(_checks.key(key), len(self.cell.parameters))
         return {
             p.name: p.initializer(gates, None, forget_bias)(own_key, p.shape(gates, *sizes), dtype)
@@ -82,6 +81,7 @@ class RecurrentFunction:
         zoneout_mask: Any = None,
         return_state_sequence: bool = False,
         activation: str = "tanh",
+        dtype: DTypeLike | None = None,
         precision: Any = None,
         implementation: str | None = None,
     ) -> tuple[Any, Array]:
@@ -106,6 +106,8 @@ class RecurrentFunction:
           zoneout_mask: Booleans shaped like `y`, in place of h's zoneout. True takes the new value.
           return_state_sequence: Gives the carry a time axis, with the state after every step.
           activation: "tanh" or "relu", for the simple RNN and the IndRNNs.
+          dtype: What to compute in. By default, the promoted dtype of `x` and `params`. A 16-bit
+            dtype rounds `x` and the matrices, and per-unit parameters keep their precision.
           precision: As in `jnp.matmul`.
           implementation: "native", "xla", or None for the faster.
         """
@@ -140,7 +142,9 @@ class RecurrentFunction:
             expected,
             return_state_sequence,
         )
-        state, y = run_layer(settings, drawn, params, x, state, steps, flag, _keys(key, drawn))
+        dtype = jnp.result_type(x, *params.values()) if dtype is None else dtype
+        dtype, keys = _checks.float_dtype("dtype", dtype), _keys(key, drawn)
+        state, y = run_layer(settings, drawn, dtype, params, x, state, steps, flag, keys)
         return carry_of(state, initial_carry), y
 
     def step(self, params: Params, carry: Any, x_t: ArrayLike, **options: Any) -> tuple[Any, Array]:

@@ -22,8 +22,9 @@ def _run(call: Pass, inputs: Inputs, weights: Operands, buffers: Buffers) -> Buf
     rank, time = inputs.x.ndim - 2, call.settings.time_axis(inputs.x.ndim)
     reverse = None if inputs.reverse is None else inputs.reverse.astype(jnp.uint8)[None]
     vectors = jnp.concatenate(weights.vectors)
-    if call.settings.cell.plain_bias:
-        vectors = vectors.astype(inputs.x.dtype)  # as it came, so XLA drops both conversions
+    if call.settings.cell.plain_bias and "bias" in inputs.params:
+        # Back in the dtype that it came in, so that XLA drops both conversions and their launch.
+        vectors = vectors.astype(inputs.params["bias"].dtype)
     common = {
         "recurrent": weights.recurrent,
         "vectors": vectors,

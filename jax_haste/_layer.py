@@ -32,7 +32,7 @@ class Settings:
 
 
 class Inputs(NamedTuple):
-    params: Params  # in the layer's dtype, like x
+    params: Params  # in the layer's dtype, like x; per-unit ones may be in real_of(dtype)
     x: Array
     state: State | None  # in real_of(dtype); None for zeros
     control: Array | None  # see _control

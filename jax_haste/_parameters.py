@@ -39,6 +39,19 @@ class Parameter:
     optional: bool = False
     gate_defaults: Mapping[str, Initializer] = field(default_factory=dict)
 
+    @property
+    def per_unit(self) -> bool:
+        """Whether it acts on each unit alone, and so is no operand of a matmul."""
+        return not isinstance(self.rows, str)
+
+    def dtype_in(self, layer: DTypeLike, given: DTypeLike) -> Any:
+        """The dtype in which a layer of dtype `layer` uses a value of dtype `given`.
+
+        A 16-bit layer rounds only its matrices. A per-unit value acts in the same way at every
+        step, so its rounding error would compound, and keeping it in float32 costs nothing.
+        """
+        return real_of(layer) if self.per_unit and given != layer else layer
+
     def shape(self, gates: str, input_size: int, hidden_size: int) -> tuple[int, ...]:
         columns = hidden_size * (len(gates) if self.gated else 1)
         if isinstance(self.rows, str):

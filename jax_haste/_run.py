@@ -1,6 +1,7 @@
 """One call of a layer, from checked arguments to outputs."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -39,10 +40,11 @@ def _layer(settings: Settings, inputs: Inputs) -> Outputs:
     return Outputs(tuple(v[0] for v in outputs.state), y, history)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def run_layer(
     settings: Settings,
     rates: Rates,
+    dtype: Any,
     params: Params,
     x: Array,
     state: State | None,
@@ -51,10 +53,16 @@ def run_layer(
     keys: Keys,
 ) -> tuple[State, Array]:
     """Returns the final state or the history, each in the dtype that it came in, and y."""
-    dtype, time = jnp.result_type(x, *params.values()), settings.time_axis(x.ndim)
+    time = settings.time_axis(x.ndim)
     sharding = BatchSharding(x, time, (params, state, steps))
     x = sharding.batched(x.astype(dtype), settings.time_major)
-    params = sharding.replicated({name: value.astype(dtype) for name, value in params.items()})
+    params = sharding.replicated(
+        {
+            p.name: params[p.name].astype(p.dtype_in(dtype, params[p.name].dtype))
+            for p in settings.cell.parameters
+            if p.name in params
+        }
+    )
     if rates.dropout > 0:
         assert keys.dropout is not None
         dropped = drop(params["recurrent_kernel"], rates.dropout, keys.dropout)

@@ -118,7 +118,7 @@ def assert_close(actual, expected, tolerance=1e-11):
     wrong = {
         path: error for path, error in errors(actual, expected).items() if not error <= tolerance
     }
-    assert not wrong
+    assert not wrong, f"these errors are above {tolerance}: {wrong}"
 
 
 def assert_same(actual, expected):
