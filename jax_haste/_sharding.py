@@ -4,6 +4,7 @@ import math
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 from jax.interpreters import mlir
 from jax.sharding import NamedSharding, PartitionSpec
 
@@ -55,6 +56,21 @@ class BatchSharding:
         if self._mesh is None:
             return tree
         return jax.sharding.reshard(tree, NamedSharding(self._mesh, PartitionSpec(*spec)))
+
+    def on_mesh(self, tree: Tree) -> Tree:
+        """Gives the mesh to arrays that were made without it, such as before `jax.set_mesh`.
+
+        The transpose of a reshard or a cast would send their gradients back to the empty mesh,
+        which cannot hold the sharded axis of a vmap. That of a product does not, and XLA removes
+        a product with one.
+        """
+
+        def moved(leaf: Any) -> Any:
+            if not jax.typeof(leaf).sharding.mesh.empty:
+                return leaf
+            return leaf * self.replicated(jnp.ones((), leaf.dtype))
+
+        return tree if self._mesh is None else jax.tree.map(moved, tree)
 
     def replicated(self, tree: Tree) -> Tree:
         return self._reshard(tree)
