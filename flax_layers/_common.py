@@ -6,10 +6,10 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from jax_haste import _checks
+from jax_haste import CELLS, _checks
 from jax_haste._carry import carry_of
 from jax_haste._control import Keys
-from jax_haste._parameters import real_of
+from jax_haste._parameters import is_layer_name, real_of
 
 # The attributes that hold each parameter's initialiser and its transform.
 _HOOKS = {
@@ -28,14 +28,31 @@ _OPTIONS = (
     "precision",
     "implementation",
 )
+_PARAMETERS = {p.name for function in CELLS for p in function.cell.parameters}
+
+
+def refuse_unused(owner: nn.Module, config: Any, used: list[str]) -> None:
+    """Raises if `owner` was given parameters of a layer with other options. Flax ignores them.
+
+    Names that no recurrent layer uses are left alone, as they may belong to a subclass.
+    """
+    given = owner.variables.get("params", {})
+    unused = [n for n in given if n not in used and (n in _PARAMETERS or is_layer_name(n))]
+    if unused:
+        place = f" at {'/'.join(owner.path)}" * bool(owner.path)
+        raise ValueError(
+            f"the parameters{place} have {unused}, which this {type(config).__name__} would not "
+            f"use: it takes {used}. Give it the cell, num_layers, bidirectional and use_bias that "
+            "they were made with, or remove them."
+        )
 
 
 def declare(owner: nn.Module, config: Any, input_size: int) -> dict[str, Array]:
     """Declares one layer's parameters in `owner`, and returns them ready for the function."""
     cell, features, params = config.function.cell, _checks.size("features", config.features), {}
-    for parameter in cell.parameters:
-        if parameter.optional and not config.use_bias:
-            continue
+    used = [p for p in cell.parameters if config.use_bias or not p.optional]
+    refuse_unused(owner, config, [parameter.name for parameter in used])
+    for parameter in used:
         hooks = _HOOKS.get(parameter.name)
         custom, transform = (getattr(config, hook) for hook in hooks) if hooks else (None, None)
         value = owner.param(

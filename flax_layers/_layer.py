@@ -11,8 +11,8 @@ from jax import Array
 
 from flax_layers import _common, _order
 from jax_haste import _checks
-from jax_haste._carry import parts_of
-from jax_haste._control import Keys, Steps, drop, valid_steps
+from jax_haste._carry import carry_of, parts_of
+from jax_haste._control import Steps, drop
 from jax_haste._parameters import Initializer, layer_name
 
 
@@ -29,7 +29,14 @@ def _stacked(trees: list[Any]) -> Any:
 
 
 def _member(tree: Any, index: int) -> Any:
-    return jax.tree.map(lambda leaf: leaf[index], tree)
+    # Unlike leaf[index], this copies no index to the device in an eager call.
+    return jax.tree.map(lambda leaf: jax.lax.index_in_dim(leaf, index, keepdims=False), tree)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _both_directions(first: bool) -> Array:
+    """The `reverse` of each direction of a layer, made on the device."""
+    return jnp.array([first, not first])
 
 
 class RecurrentLayer(nn.Module):
@@ -43,7 +50,7 @@ class RecurrentLayer(nn.Module):
       forget_bias: Added to the initial bias of an LSTM's forget gate.
       dropout: The rate of DropConnect on the recurrent kernel.
       zoneout, cell_zoneout: The rates of zoneout on h and on an LSTM's c.
-      layer_dropout: The rate of ordinary dropout between layers.
+      layer_dropout: The rate of ordinary dropout between layers. A single layer refuses it.
       deterministic: Evaluation mode. With a rate above 0, set it here or in the call.
       time_major, return_carry, reverse, keep_order: As in `nn.RNN`.
       return_sequences: If False, returns only each sequence's last valid output.
@@ -124,8 +131,7 @@ class RecurrentLayer(nn.Module):
             _order.flipped, seq_lengths=steps.seq_lengths, time_major=time_major
         )
         if not self.return_sequences:
-            valid = valid_steps(steps.seq_lengths, steps.mask, count)
-            ys = [_order.last_output(y, valid, time_major, reverse != d) for d, y in enumerate(ys)]
+            ys = [_order.last_output(y, steps, time_major, reverse != d) for d, y in enumerate(ys)]
         elif flips:
             ys = [flip(y, holds=False) for y in ys]
         if flips and self.return_state_sequence:
@@ -187,14 +193,10 @@ class RecurrentLayer(nn.Module):
             carry, y = call(params, x, carry, reverse=reverse, key=keys())
             return carry, [y]
 
-        if carry is not None:
-            for part in parts_of(self.function.cell, carry):
-                if jnp.shape(part)[:1] != (self._members,):
-                    raise ValueError(
-                        f"initial_carry has shape {jnp.shape(part)}, but must have a leading axis "
-                        f"of {self._members}, for each layer and direction"
-                    )
         directions, carries, ys = self._members // self.num_layers, [], [x]
+        names = [layer_name(*divmod(member, directions)) for member in range(self._members)]
+        _common.refuse_unused(self, self, names)
+        carry = None if carry is None else self._checked_stack(carry)
         for layer in range(self.num_layers):
             x = jnp.concatenate(ys, axis=-1)
             if layer > 0 and training and self.layer_dropout:
@@ -204,26 +206,39 @@ class RecurrentLayer(nn.Module):
                     _Member(name=layer_name(layer, d))(self, x.shape[-1]),
                     x,
                     _member(carry, layer * directions + d),
-                    reverse != d,
                     keys(),
                 )
                 for d in range(directions)
             ]
-            results = self._together(call, members)
+            results = self._together(call, members, reverse)
             carries += [result[0] for result in results]
             ys = [result[1] for result in results]
         return _stacked(carries), ys
 
     @nn.nowrap
-    def _together(self, call: Callable[..., Any], members: list[Any]) -> list[Any]:
+    def _checked_stack(self, carry: Any) -> Any:
+        """A stack's carry, with an array for each state."""
+        parts = parts_of(self.function.cell, carry)
+        state = tuple(_checks.array("initial_carry", part, "floating") for part in parts)
+        for part in state:
+            if part.shape[:1] != (self._members,):
+                raise ValueError(
+                    f"initial_carry has shape {part.shape}, but must have a leading axis "
+                    f"of {self._members}, for each layer and direction"
+                )
+        return carry_of(state, carry)
+
+    @nn.nowrap
+    def _together(self, call: Callable[..., Any], members: list[Any], reverse: bool) -> list[Any]:
         """Runs the directions of a layer. vmap makes them one launch."""
 
-        def one(params: Any, x: Array, carry: Any, reverse: Any, keys: Keys) -> Any:
+        def one(member: Any, reverse: Any) -> Any:
+            params, x, carry, keys = member
             return call(params, x, carry, reverse=reverse, key=keys)
 
         if len(members) == 1:
-            return [one(*members[0])]
-        both = jax.vmap(one)(*_stacked(members))
+            return [one(members[0], reverse)]
+        both = jax.vmap(one)(_stacked(members), _both_directions(reverse))
         return [_member(both, d) for d in range(len(members))]
 
     @nn.nowrap
@@ -234,11 +249,17 @@ class RecurrentLayer(nn.Module):
                 "layers, and is layer_dropout here. A stack with dropout must also be given "
                 "layer_dropout, which may be 0.0."
             )
+        layer_dropout = _checks.rate("layer_dropout", self.layer_dropout or 0.0)
+        if layer_dropout and self.num_layers == 1:
+            raise ValueError(
+                f"layer_dropout={layer_dropout} acts between layers, so it would do nothing with "
+                "num_layers=1. Leave it out, and put an nn.Dropout after the layer if you want one."
+            )
         return _common.is_training(
             self,
             deterministic,
             dropout=self.dropout,
             zoneout=self.zoneout,
             cell_zoneout=self.cell_zoneout,
-            layer_dropout=self.layer_dropout or 0.0,
+            layer_dropout=layer_dropout,
         )

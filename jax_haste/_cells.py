@@ -83,7 +83,7 @@ def _independent_step(step: StepInputs) -> State:
     return _simple_step(step._replace(q=step.w[1] * step.state[0]))
 
 
-def _layer_normed(plain: Cell) -> Cell:
+def _layer_normed(plain: Cell, gamma: Parameter) -> Cell:
     """The cell that sees gamma[0] * LN(xW) and gamma[1] * LN(hR) in place of the products."""
     name, count = f"layer_norm_{plain.name}", len(plain.gates)
 
@@ -96,7 +96,7 @@ def _layer_normed(plain: Cell) -> Cell:
         name,
         name,
         plain.gates,
-        (*parameters, declared.GAMMA_PAIR),
+        (*parameters, gamma),
         lambda params: [*plain.vectors(params), *_gates(params["gamma"][1], count)],
         advance,
         input_gain=lambda params: params["gamma"][0],
@@ -140,9 +140,10 @@ LAYER_NORM_LSTM = _layer_normed(
         parameters=(*_DENSE, declared.GAMMA_H, declared.BETA_H),
         vectors=lambda params: [*LSTM.vectors(params), params["gamma_h"], params["beta_h"]],
         advance=_normed_c_lstm_step,
-    )
+    ),
+    declared.DAMPED_GAMMA_PAIR,
 )
-LAYER_NORM_GRU = _layer_normed(GRU)
+LAYER_NORM_GRU = _layer_normed(GRU, declared.GAMMA_PAIR)
 LAYER_NORM_INDRNN = replace(
     INDRNN,
     name="layer_norm_indrnn",

@@ -18,6 +18,10 @@ _KINDS = {
     "floating": ("bfloat16, float16, float32 or float64", lambda dtype: dtype in _FLOATS),
     "integer": ("an integer type", lambda dtype: jnp.issubdtype(dtype, jnp.integer)),
     "boolean": ("bool", lambda dtype: dtype == jnp.bool_),
+    "flags": (
+        "bool, or an integer or floating type",
+        lambda dtype: any(jnp.issubdtype(dtype, t) for t in (jnp.bool_, jnp.integer, jnp.floating)),
+    ),
 }
 # Precisions that allow TF32's accuracy or less. Any other gets true float32.
 _FAST_PRECISIONS = (
@@ -50,7 +54,7 @@ def float_dtype(name: str, value: Any) -> np.dtype:
     except TypeError as error:
         raise TypeError(f"{name} must be {_KINDS['floating'][0]}, but got {value!r}") from error
     choice(name, dtype.name, [each.name for each in _FLOATS])
-    return jax.dtypes.canonicalize_dtype(dtype)
+    return dtype
 
 
 def size(name: str, value: Any) -> int:
@@ -136,29 +140,56 @@ def step_input(x_t: Any) -> Array:
     return x_t
 
 
+def _known(value: Any) -> np.ndarray | None:
+    """The numbers that this process holds of a value, in any order. None if it is traced.
+
+    They are read from the value as it was given, because JAX may narrow 64-bit numbers.
+    """
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
+        return None
+    if isinstance(value, Array):
+        shards = jax.device_get([shard.data for shard in value.addressable_shards])
+        return np.concatenate(shards, axis=None)
+    return np.ravel(value)
+
+
 def _lengths(value: Any, batch: tuple[int, ...], count: int) -> Array:
-    with jax.ensure_compile_time_eval():
-        lengths = array("seq_lengths", value, "integer", batch)
-        if isinstance(lengths, jax.core.Tracer) or not lengths.size or not isinstance(count, int):
-            return lengths
-        known = lengths if isinstance(value, Array) else np.asarray(value)
-        low, high = known.min(), known.max()
-    if not isinstance(low, jax.core.Tracer) and (int(low) < 0 or int(high) > count):
-        raise ValueError(f"seq_lengths must be from 0 to T = {count}, but has {low} to {high}")
+    lengths, known = array("seq_lengths", value, "integer", batch), _known(value)
+    if known is not None and known.size and isinstance(count, int):
+        low, high = int(known.min()), int(known.max())
+        if low < 0 or high > count:
+            raise ValueError(f"seq_lengths must be from 0 to T = {count}, but has {low} to {high}")
     return lengths
+
+
+def flags(name: str, value: Any, shape: tuple[int, ...] | None) -> Array:
+    """Booleans, which may come as the numbers 0 and 1."""
+    result = array(name, value, "flags", shape)
+    if result.dtype == jnp.bool_:
+        return result
+    if (known := _known(value)) is not None and (others := known[(known != 0) & (known != 1)]).size:
+        raise ValueError(
+            f"{name} must hold only 0 and 1, but has {others[0]}. Pass booleans, as in {name} > 0."
+        )
+    return result.astype(bool)
+
+
+def reverse(value: Any) -> bool | Array:
+    """A direction that is known on the host stays there, as a Python bool."""
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    return array("reverse", value, "boolean", ())
 
 
 def steps(given: Steps, batch: tuple[int, ...], count: int, hidden: int, time_major: bool) -> Steps:
     """Returns them as arrays, with batch axes first."""
 
-    def flags(name: str, *features: int) -> Array | None:
+    def per_step(name: str, *features: int) -> Array | None:
         if (value := getattr(given, name)) is None:
             return None
         if not time_major:
-            return array(name, value, "boolean", (*batch, count, *features))
-        return jnp.moveaxis(
-            array(name, value, "boolean", (count, *batch, *features)), 0, len(batch)
-        )
+            return flags(name, value, (*batch, count, *features))
+        return jnp.moveaxis(flags(name, value, (count, *batch, *features)), 0, len(batch))
 
     lengths = None if given.seq_lengths is None else _lengths(given.seq_lengths, batch, count)
-    return Steps(lengths, flags("mask"), flags("resets"), flags("zoneout_mask", hidden))
+    return Steps(lengths, per_step("mask"), per_step("resets"), per_step("zoneout_mask", hidden))

@@ -4,6 +4,7 @@ Control bytes are laid out like y, with one per unit if there is zoneout and oth
 ones per step. lib/core/problem.h defines their bits.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -53,6 +54,7 @@ def _bernoulli(key: Array, stream: int, rate: float, shape: tuple[int, ...]) -> 
     return bits >> 1 < jnp.uint32(round(rate * 2**31))
 
 
+@functools.partial(jax.jit, static_argnums=1)
 def drop(values: Array, rate: float, key: Array) -> Array:
     """Dropout, which on the recurrent kernel is DropConnect."""
     dropped = _bernoulli(key, 0, rate, values.shape)
@@ -63,8 +65,17 @@ def _bit(condition: Array, bit: int) -> Array:
     return condition.astype(jnp.uint8) * jnp.uint8(bit)
 
 
+def clamped_lengths(seq_lengths: Array, count: int) -> Array:
+    """Lengths of any integer type as int32, from 0 to `count`."""
+    largest = jnp.iinfo(jnp.int32).max
+    if jnp.iinfo(seq_lengths.dtype).max > largest:  # The conversion would wrap these around.
+        seq_lengths = jnp.clip(seq_lengths, 0, largest)
+    return jnp.clip(seq_lengths.astype(jnp.int32), 0, count)
+
+
 def _within_lengths(seq_lengths: Array, count: int) -> Array:
-    return jnp.arange(count).reshape((1,) * seq_lengths.ndim + (count,)) < seq_lengths[..., None]
+    steps = jnp.expand_dims(jnp.arange(count, dtype=jnp.int32), range(seq_lengths.ndim))
+    return steps < clamped_lengths(seq_lengths, count)[..., None]
 
 
 def valid_steps(seq_lengths: Array | None, mask: Array | None, count: int) -> Array | None:

@@ -1,5 +1,6 @@
 """The public object of each cell."""
 
+import pkgutil
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,6 +32,10 @@ class RecurrentFunction:
     def __repr__(self) -> str:
         return f"jax_haste.{self.name}"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles by name, as a function does."""
+        return pkgutil.resolve_name, (f"jax_haste:{self.name}",)
+
     def init(
         self,
         key: Array,
@@ -59,7 +64,8 @@ class RecurrentFunction:
         shape = (
             (*batch_shape, hidden) if isinstance(batch_shape, Sequence) else (batch_shape, hidden)
         )
-        dtype = real_of(jnp.result_type(*params.values())) if dtype is None else dtype
+        if dtype is None:
+            dtype = jnp.result_type(*(real_of(value.dtype) for value in params.values()))
         return carry_of(tuple(jnp.zeros(shape, dtype) for _ in range(self.cell.info.states)))
 
     def __call__(
@@ -91,12 +97,12 @@ class RecurrentFunction:
           params: As from `init`.
           x: `[*batch, T, C]`, or `[T, *batch, C]` with `time_major`. `y`, `mask`, `resets` and
             `zoneout_mask` follow its layout.
-          initial_carry: `h` of `[*batch, H]`, or `LSTMCarry(c, h)`. Zeros by default. The carry
-            comes back with the same type and dtype.
+          initial_carry: `h` of `[*batch, H]`, or `LSTMCarry(c, h)`. Other named tuples are read by
+            their fields' names. Zeros by default. The carry comes back with its type and dtype.
           seq_lengths: Integers `[*batch]`. Later steps are padding, which holds the carry and
             outputs zeros.
-          mask: One boolean per step. False is padding.
-          resets: One boolean per step. True zeroes the carry before that step.
+          mask: One boolean, or 0 or 1, per step. False is padding.
+          resets: Like `mask`. True zeroes the carry before that step.
           reverse: Runs from the last valid step to the first. `y` stays in input order.
           dropout: The rate of DropConnect on the recurrent kernel.
           zoneout: The probability that a unit of h keeps its previous value.
@@ -127,7 +133,7 @@ class RecurrentFunction:
             )
         steps = Steps(seq_lengths, mask, resets, zoneout_mask)
         steps = _checks.steps(steps, batch, count, hidden, time_major)
-        flag = None if reverse is False else _checks.array("reverse", reverse, "boolean", ())
+        reverse = _checks.reverse(reverse)
 
         rates = self._rates(dropout, zoneout, cell_zoneout)
         if zoneout_mask is not None:
@@ -144,7 +150,7 @@ class RecurrentFunction:
         )
         dtype = jnp.result_type(x, *params.values()) if dtype is None else dtype
         dtype, keys = _checks.float_dtype("dtype", dtype), _keys(key, drawn)
-        state, y = run_layer(settings, drawn, dtype, params, x, state, steps, flag, keys)
+        state, y = run_layer(settings, drawn, dtype, params, x, state, steps, reverse, keys)
         return carry_of(state, initial_carry), y
 
     def step(self, params: Params, carry: Any, x_t: ArrayLike, **options: Any) -> tuple[Any, Array]:
@@ -158,9 +164,9 @@ class RecurrentFunction:
         for name in _PER_STEP:
             if options.get(name) is not None:
                 shape = None if name == "zoneout_mask" else x_t.shape[:-1]
-                options[name] = _checks.array(name, options[name], "boolean", shape)[None]
+                options[name] = _checks.flags(name, options[name], shape)[None]
         carry, y = self(params, x_t[None], carry, time_major=True, **options)
-        return carry, y[0]
+        return carry, y.squeeze(0)
 
     def explain(self, params: Params, x: Any, *args: Any, **options: Any) -> str:
         """Says which kernel a call with these arguments would run, and why. Runs nothing."""

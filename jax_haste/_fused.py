@@ -20,7 +20,7 @@ _RESIDUALS = ("saved", "previous", "scales")
 def _run(call: Pass, inputs: Inputs, weights: Operands, buffers: Buffers) -> Buffers:
     """Runs a pass over buffers that are laid out like x, which has at least one batch axis."""
     rank, time = inputs.x.ndim - 2, call.settings.time_axis(inputs.x.ndim)
-    reverse = None if inputs.reverse is None else inputs.reverse.astype(jnp.uint8)[None]
+    reverse = None if inputs.reverse is None else jnp.full(1, inputs.reverse, jnp.uint8)
     vectors = jnp.concatenate(weights.vectors)
     if call.settings.cell.plain_bias and "bias" in inputs.params:
         # Back in the dtype that it came in, so that XLA drops both conversions and their launch.

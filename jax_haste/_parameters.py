@@ -1,5 +1,6 @@
 """The shapes and initial values of parameters."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -16,7 +17,7 @@ Initializer = Callable[..., Any]
 
 def real_of(dtype: DTypeLike) -> Any:
     """The dtype of a layer's state and sums."""
-    return jnp.promote_types(dtype, jnp.float32)
+    return jnp.dtype(jnp.float64 if jnp.dtype(dtype) == jnp.float64 else jnp.float32)
 
 
 def layer_name(layer: int, direction: int) -> str:
@@ -24,8 +25,21 @@ def layer_name(layer: int, direction: int) -> str:
     return f"l{layer}" + "_reverse" * direction
 
 
-def centred_uniform(key: Array, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-    return jax.random.uniform(key, shape, dtype, -0.5, 0.5)
+def is_layer_name(name: str) -> bool:
+    return re.fullmatch(r"l\d+(_reverse)?", name) is not None
+
+
+def centred_uniform(bound: float) -> Initializer:
+    return lambda key, shape, dtype: jax.random.uniform(key, shape, dtype, -bound, bound)
+
+
+def _damped_gains(key: Array, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """The LayerNorm LSTM's gains: 1 on xW, and 0.25 on hR.
+
+    With 1 on hR the recurrence is chaotic, and gradients grow exponentially with T. With 0.5 that
+    still happens to some small layers.
+    """
+    return jnp.ones(shape, dtype).at[1].set(0.25)
 
 
 @dataclass(frozen=True)
@@ -84,14 +98,19 @@ class Parameter:
 
 KERNEL = Parameter("kernel", initializers.glorot_uniform(), "input")
 RECURRENT_KERNEL = Parameter("recurrent_kernel", initializers.orthogonal(), "hidden")
-RECURRENT_SCALE = Parameter("recurrent_scale", centred_uniform)
+RECURRENT_SCALE = Parameter("recurrent_scale", centred_uniform(0.5))
 BIAS = Parameter("bias", initializers.zeros, optional=True)
 RECURRENT_BIAS = Parameter("recurrent_bias", initializers.zeros, optional=True)
 GAMMA = Parameter("gamma", initializers.ones)
 GAMMA_PAIR = Parameter("gamma", initializers.ones, 2)
+DAMPED_GAMMA_PAIR = Parameter("gamma", _damped_gains, 2)
 GAMMA_H = Parameter("gamma_h", initializers.ones, gated=False)
 BETA_H = Parameter("beta_h", initializers.zeros, gated=False)
 # With a zero candidate, leading zero frames would hold the state at LayerNorm's singular point.
+# The GRU's is wider: with the LSTM's, one GRU in fifteen is chaotic at H = 32. A smaller gain on hR
+# would cure that too, but makes the GRU train more slowly.
 NORMED_BIAS = Parameter(
-    "bias", initializers.zeros, gate_defaults={"g": centred_uniform, "n": centred_uniform}
+    "bias",
+    initializers.zeros,
+    gate_defaults={"g": centred_uniform(0.5), "n": centred_uniform(1.5)},
 )

@@ -21,6 +21,15 @@ recurrence_p = Primitive("haste_recurrence")
 recurrence_p.multiple_results = True
 
 
+def require_known(what: str, size: Any) -> None:
+    """Refuses a symbolic size on which the kernels' workspace depends."""
+    if jax.export.is_symbolic_dim(size):
+        raise ValueError(
+            f"{what} is the symbolic '{size}', but the native implementation must know it. "
+            'Export with a fixed size there, or pass implementation="xla".'
+        )
+
+
 def run_pass(call: Pass, buffers: Buffers) -> Buffers:
     results = recurrence_p.bind(
         *vary_together(list(buffers.values())), call=call, names=(*buffers,)
@@ -40,6 +49,8 @@ def _run_eagerly(*values: Array, **params: Any) -> Any:
 @recurrence_p.def_abstract_eval
 def _result_types(*avals: Any, call: Pass, names: tuple[str, ...]) -> list[Any]:
     batch = Batch(dict(zip(names, avals, strict=True)))
+    for axis in batch.own:
+        require_known("the size of a vmapped axis of the parameters", batch.shape[axis])
     batch.problem(call)  # refuses sizes beyond the limits
     like, types = batch.like, []
     for name, (features, real) in call.results().items():

@@ -13,6 +13,7 @@ from jax_haste._control import Keys, Rates, Steps, control_bytes, drop
 from jax_haste._fused import fused_layer
 from jax_haste._layer import Inputs, Outputs, Settings
 from jax_haste._parameters import Params, real_of
+from jax_haste._primitive import require_known
 from jax_haste._scan import scan_layer
 from jax_haste._sharding import BatchSharding, vary_together
 
@@ -29,6 +30,7 @@ def reason_to_scan(settings: Settings, shape: tuple[int, ...]) -> str | None:
 def _layer(settings: Settings, inputs: Inputs) -> Outputs:
     if reason_to_scan(settings, inputs.x.shape):
         return scan_layer(settings, inputs)
+    require_known("the hidden size", settings.hidden)
     if inputs.x.ndim > 2:
         return fused_layer(settings, inputs)
     # The custom call needs a batch axis.
@@ -40,7 +42,6 @@ def _layer(settings: Settings, inputs: Inputs) -> Outputs:
     return Outputs(tuple(v[0] for v in outputs.state), y, history)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def run_layer(
     settings: Settings,
     rates: Rates,
@@ -49,12 +50,32 @@ def run_layer(
     x: Array,
     state: State | None,
     steps: Steps,
-    reverse: Array | None,
+    reverse: bool | Array,
     keys: Keys,
 ) -> tuple[State, Array]:
     """Returns the final state or the history, each in the dtype that it came in, and y."""
+    # A Python bool is compiled in, so that an eager call need not copy it to the device.
+    flag = None if isinstance(reverse, bool) else reverse
+    return _run_layer(settings, rates, dtype, reverse is True, params, x, state, steps, flag, keys)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
+def _run_layer(
+    settings: Settings,
+    rates: Rates,
+    dtype: Any,
+    always_reverse: bool,
+    params: Params,
+    x: Array,
+    state: State | None,
+    steps: Steps,
+    reverse: Array | None,
+    keys: Keys,
+) -> tuple[State, Array]:
+    reverse = jnp.asarray(True) if always_reverse else reverse
     time = settings.time_axis(x.ndim)
     sharding = BatchSharding(x, time, (params, state, steps))
+    params, x, state = sharding.on_mesh((params, x, state))
     x = sharding.batched(x.astype(dtype), settings.time_major)
     params = sharding.replicated(
         {

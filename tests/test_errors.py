@@ -28,7 +28,12 @@ BAD_ARGUMENTS = [
     ({"seq_lengths": [7, 1, 1]}, "seq_lengths must be from 0 to T = 6"),
     ({"seq_lengths": np.array([-1, 1, 1])}, "has -1 to 1"),
     ({"seq_lengths": [1.0, 1.0, 1.0]}, "seq_lengths has dtype float32"),
-    ({"mask": np.ones((3, 6))}, "mask has dtype float32"),
+    ({"mask": np.ones((3, 6), complex)}, "mask has dtype complex64"),
+    ({"mask": np.full((3, 6), 0.5)}, "mask must hold only 0 and 1, but has 0.5"),
+    ({"mask": np.full((3, 6), np.nan)}, "mask must hold only 0 and 1, but has nan"),
+    ({"resets": np.full((3, 6), 1 << 32)}, "resets must hold only 0 and 1, but has 4294967296"),
+    ({"resets": jax.numpy.full((3, 6), -1)}, "resets must hold only 0 and 1, but has -1"),
+    ({"dtype": "int32"}, "dtype must be one of"),
     ({"resets": np.ones((6, 3), bool)}, r"resets has shape \(6, 3\)"),
     ({"zoneout_mask": np.ones((3, 6), bool)}, "zoneout_mask has shape"),
     ({"zoneout": 1.5, "key": KEY}, "zoneout must be a probability"),
@@ -55,6 +60,8 @@ def test_options_that_a_cell_lacks():
         jax_haste.indrnn(*draw(jax_haste.indrnn), dropout=0.1, key=KEY)
     with pytest.raises(ValueError, match="which gru lacks"):
         jax_haste.gru(*draw(jax_haste.gru), cell_zoneout=0.1, key=KEY)
+    with pytest.raises(ValueError, match="resets must hold only 0 and 1"):
+        jax.eval_shape(lambda: jax_haste.lstm.step(PARAMS, CARRY, X[:, 0], resets=[0, 2, 1]))
     with pytest.raises(TypeError, match="does not take reverse"):
         jax_haste.lstm.step(PARAMS, CARRY, X[:, 0], reverse=True)
 

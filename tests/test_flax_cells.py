@@ -1,5 +1,7 @@
 """The Flax cells and ZoneoutWrapper."""
 
+from collections import namedtuple
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -56,3 +58,36 @@ def test_wrapper_in_evaluation_equals_the_layer():
         rnn.apply(variables, x, initial_carry=carry),
         jax_haste.lstm(params, x, carry, zoneout=0.25, deterministic=True),
     )
+
+
+@pytest.mark.parametrize("rate", [0.0, 0.25])
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_wrapper_hands_deterministic_on(rate, deterministic):
+    params, x, carry = draw(jax_haste.gru)
+
+    def step(own, of_wrapper, of_call):
+        cell = flax_layers.GRUCell(10, dropout=0.5, deterministic=own)
+        return flax_layers.ZoneoutWrapper(cell, rate, of_wrapper).apply(
+            {"params": {"cell": params}}, carry, x[:, 0], of_call, rngs=dict.fromkeys(SPLITS, KEY)
+        )
+
+    expected = step(deterministic, deterministic, None)
+    assert_close(step(None, deterministic, None), expected)
+    assert_close(step(None, None, deterministic), expected)
+    assert not np.allclose(step(not deterministic, deterministic, None)[1], expected[1])
+
+
+def test_wrapper_finds_h_by_name():
+    params, x, (c, h) = draw(jax_haste.lstm, dtype="float64")
+    carry, rates = namedtuple("State", "h c")(h, c), {"deterministic": True}
+    wrapper = flax_layers.ZoneoutWrapper(flax_layers.LSTMCell(10), 0.25, **rates)
+    (new_h, new_c), y = wrapper.apply({"params": {"cell": params}}, carry, x[:, 0])
+    expected = jax_haste.lstm.step(params, (c, h), x[:, 0], zoneout=0.25, **rates)
+    assert_close(((new_c, new_h), y), expected)
+
+
+def test_wrapper_refuses_to_take_c_for_h():
+    wrapper = flax_layers.ZoneoutWrapper(lambda carry, x: (carry, x), 0.25, deterministic=True)
+    carry = namedtuple("State", "output cell")(*np.ones((2, 3, 4)))
+    with pytest.raises(TypeError, match="cannot tell which"):
+        wrapper.apply({}, carry, carry.output)

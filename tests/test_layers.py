@@ -57,11 +57,11 @@ def test_initial_values():
     assert 0.9 < abs(params["kernel"]).max() / np.sqrt(6 / (5 + 32)) <= 1
     i, g, f, o = np.split(params["bias"], 4)
     assert not i.any() and not o.any() and (f == 2).all() and 0.3 < abs(g).max() <= 0.5
-    assert (
-        (params["gamma"] == 1).all()
-        and (params["gamma_h"] == 1).all()
-        and not params["beta_h"].any()
-    )
+    assert (params["gamma"][0] == 1).all() and (params["gamma"][1] == 0.25).all()
+    assert (params["gamma_h"] == 1).all() and not params["beta_h"].any()
+    params = flax_layers.LayerNormGRU(32).init(KEY, X)["params"]
+    z, r, n = np.split(params["bias"], 3)
+    assert not z.any() and not r.any() and 1 < abs(n).max() <= 1.5 and (params["gamma"] == 1).all()
 
 
 def test_initialisers_transforms_and_biases():
@@ -237,9 +237,43 @@ def test_lifted_transformations():
         ({"num_layers": 0}, {}, "num_layers must be at least 1"),
         ({"num_layers": 2}, {"initial_carry": np.zeros((3, 4))}, "leading axis of 2"),
         ({"layer_dropout": 2}, {}, "layer_dropout must be a probability"),
+        ({"layer_dropout": 0.1}, {"deterministic": True}, "would do nothing with num_layers=1"),
+        ({"layer_dropout": 0.1, "bidirectional": True}, {}, "would do nothing with num_layers=1"),
         ({"bidirectional": True}, {"method": "step", "x_t": X[:, 0]}, "has no step"),
     ],
 )
 def test_misuse(options, call, message):
     with pytest.raises(ValueError, match=message):
         flax_layers.GRU(4, **options).init(KEY, X, **call)
+
+
+@pytest.mark.parametrize(
+    ("saved", "loading", "unused"),
+    [
+        (flax_layers.LSTM(4, 3), flax_layers.LSTM(4, 2), "'l2'"),
+        (flax_layers.GRU(4, 2, True), flax_layers.GRU(4, 2), "'l0_reverse', 'l1_reverse'"),
+        (flax_layers.GRU(4, 2, True), flax_layers.GRU(4, 1, True), "'l1', 'l1_reverse'"),
+        (flax_layers.GRU(4, 2), flax_layers.GRU(4), "'l0', 'l1'"),
+        (flax_layers.GRU(4), flax_layers.GRU(4, use_bias=False), "'bias', 'recurrent_bias'"),
+        (flax_layers.LSTM(4, 2), flax_layers.LSTM(4, 2, use_bias=False), "l0 have .'bias'"),
+        (flax_layers.LayerNormGRU(4), flax_layers.GRU(4), "'gamma'"),
+        (nn.RNN(flax_layers.LayerNormGRUCell(4)), nn.RNN(flax_layers.GRUCell(4)), "'gamma'"),
+    ],
+    ids=lambda v: v if isinstance(v, str) else "",
+)
+def test_unused_parameters_are_refused(saved, loading, unused):
+    with pytest.raises(ValueError, match=f"{unused}.*would not use"):
+        jax.eval_shape(loading.apply, random_variables(saved, X), X)
+
+
+def test_subclass_may_add_parameters():
+    class Scaled(flax_layers.GRU):
+        def setup(self):
+            self.scale = self.param("scale", nn.initializers.ones, ())
+
+        def __call__(self, x):
+            return self.scale * super().__call__(x)
+
+    params = random_variables(Scaled(4), X)["params"]
+    y = Scaled(4).apply({"params": params}, X)
+    assert_close(y, params.pop("scale") * jax_haste.gru(params, X)[1])

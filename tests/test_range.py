@@ -5,6 +5,7 @@ import functools
 import jax
 import numpy as np
 import pytest
+from jax.flatten_util import ravel_pytree
 from support import KEY, AccuracyRule, draw, with_gradients
 
 import jax_haste
@@ -88,3 +89,18 @@ def test_leading_zero_frames_give_ordinary_gradients(cell, implementation):
         jax.grad(lambda p: cell(p, x, implementation=implementation)[1][:, 50:].mean())
     )(params)
     assert max(float(abs(value).max()) for value in gradients.values()) < 1e3
+
+
+@pytest.mark.parametrize(("H", "seeds"), [(32, 40), (256, 1)])
+def test_default_parameters_are_not_chaotic(cell, H, seeds):
+    """After 2,000 frames of zeros, and of noise. Among small layers, only some seeds were."""
+    x = np.random.default_rng(0).standard_normal((2, 2020, 5), np.float32)
+    x[0, :2000] = 0
+
+    @jax.jit
+    def largest_gradient(seed):
+        params = cell.init(jax.random.key(seed), 5, H)
+        gradients = jax.grad(lambda p, x: cell(p, x)[1][:, 2000:].mean(), (0, 1))(params, x)
+        return abs(ravel_pytree(gradients)[0]).max()
+
+    assert np.max([largest_gradient(seed) for seed in range(seeds)]) < 100

@@ -17,6 +17,7 @@ from support import (
     with_gradients,
 )
 
+import flax_layers
 import jax_haste
 
 
@@ -141,6 +142,47 @@ def test_traced_lengths_are_clamped_and_compiled_once(implementation):
     assert_same(run(np.array([9, -2, 4]), KEY), run(np.array([6, 0, 4]), KEY))
     run(np.array([1, 2, 3]), jax.random.key(1))
     assert len(traces) == 1
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "uint16", "uint32", "int64", "uint64"])
+def test_traced_lengths_of_any_integer_type(dtype):
+    """T is beyond the smallest types, and the largest values are beyond int32."""
+    params, x, _ = draw(jax_haste.gru, T=130, N=4)
+    limits = np.iinfo(dtype)
+    lengths = np.array([limits.max, limits.max // 2 + 1, limits.min, 3], dtype)
+    clamped = np.array([min(max(int(length), 0), 130) for length in lengths], np.int32)
+
+    @jax.jit
+    def run(lengths):
+        flipped = flax_layers.GRU(10, reverse=True).apply(
+            {"params": params}, x, seq_lengths=lengths
+        )
+        return jax_haste.gru(params, x, seq_lengths=lengths), flipped
+
+    with jax.enable_x64(limits.bits == 64):
+        assert_same(run(lengths), run(clamped))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int32", "uint8"])
+def test_masks_and_resets_as_numbers(dtype):
+    (params, x, carry), steps = draw(jax_haste.gru), draw_steps(("mask", "resets"))
+
+    def run(steps):
+        first, variables = jax.tree.map(lambda v: v[:, 0], steps), {"params": params}
+        last_output = flax_layers.GRU(10, return_sequences=False)
+        return (
+            jax_haste.gru(params, x, carry, **steps, seq_lengths=np.array([6, 4, 5]), reverse=True),
+            jax_haste.gru.step(params, carry, x[:, 0], **first),
+            last_output.apply(variables, x, **steps),
+            last_output.apply(variables, carry, x[:, 0], **first, method="step"),
+        )
+
+    numbers = jax.tree.map(lambda v: v.astype(dtype), steps)
+    assert_same(run(numbers), run(steps))
+    # A traced value cannot be checked, so any that is not 0 is True.
+    other = 0.25 if "float" in dtype else 2
+    traced = jax.tree.map(lambda v: (v * other).astype(dtype), steps)
+    assert_same(jax.jit(run)(traced), jax.jit(run)(steps))
 
 
 def test_carry_keeps_its_type_and_dtype(cell, implementation):

@@ -14,6 +14,7 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 from support import assert_close, draw, draw_steps
 
+import flax_layers
 import jax_haste
 from jax_haste._backend import TARGET
 
@@ -114,6 +115,22 @@ def test_sharded_ensemble(cell, kind):
     with jax.set_mesh(mesh):
         arguments = place(mesh, params, "members"), *place(mesh, (x, carry), "members", "data")
         assert_stays_sharded(train, arguments, expected)
+
+
+@pytest.mark.parametrize("stack", [False, True])
+def test_per_example_gradients_of_arrays_made_before_the_mesh(stack, implementation):
+    (params, x, carry), mesh = draw(jax_haste.gru, N=8, C=20), mesh_of(AxisType.Explicit, data=4)
+    layer = flax_layers.GRU(10, 1 + stack, stack, dtype="float64", implementation=implementation)
+    params = dict.fromkeys(["l0", "l0_reverse", "l1", "l1_reverse"], params) if stack else params
+    shared = jax.tree.map(jnp.asarray, (params, carry[:4] if stack else carry[0]))
+
+    def loss(shared, x):
+        return layer.apply({"params": shared[0]}, x, initial_carry=shared[1]).sum()
+
+    per_example = jax.vmap(jax.grad(loss), (None, 0))
+    expected = jax.jit(per_example)(shared, x)
+    with jax.set_mesh(mesh):
+        assert_close(jax.jit(per_example)(shared, place(mesh, x, "data")), expected, 2.0**-22)
 
 
 @SOME_CELLS

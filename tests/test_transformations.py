@@ -1,6 +1,8 @@
 """Each transformation gives what it does on the plain scan, and first-order work stays fused."""
 
+import copy
 import functools
+import pickle
 import subprocess
 import sys
 
@@ -214,6 +216,42 @@ def test_export():
     fused = jax.export.export(jax.jit(cell), disabled_checks=allowed)
     for exported in (portable(*sizes), fused(*problem), fused(*sizes)):
         assert_close(exported.call(*problem), cell(*problem))
+
+
+def test_exported_carry_is_serialised():
+    params, x, (c, h) = draw(jax_haste.lstm, dtype="float64")
+    run = jax.jit(functools.partial(jax_haste.lstm, params, implementation="xla"))
+    carry = jax_haste.LSTMCarry(c, h)
+    loaded = jax.export.deserialize(jax.export.export(run)(x, carry).serialize(vjp_order=1))
+    assert isinstance(loaded.call(x, carry)[0], jax_haste.LSTMCarry)
+    assert_close(loaded.call(x, carry), run(x, carry))
+
+
+@pytest.mark.parametrize("symbolic", ["hidden size", "vmapped axis"])
+def test_symbolic_sizes_that_the_kernels_must_know(cell, symbolic):
+    """The error's remedy works."""
+    (size,) = jax.export.symbolic_shape("size")
+    if symbolic == "hidden size":
+        (params, x, _), transform = draw(cell, dtype="float64"), lambda layer: layer
+        shapes = {p.name: p.shape(cell.cell.gates, 5, size) for p in cell.cell.parameters}
+    else:
+        params, x = members(cell, 3)[0].params, draw(cell, dtype="float64").x
+        transform = functools.partial(jax.vmap, in_axes=(0, None))
+        shapes = {name: (size, *value.shape[1:]) for name, value in params.items()}
+    specs = {name: jax.ShapeDtypeStruct(shape, x.dtype) for name, shape in shapes.items()}
+
+    def layer(implementation):
+        options = {"seq_lengths": np.array([6, 2, 4]), "zoneout": 0.25, "key": KEY}
+        return jax.jit(transform(functools.partial(cell, implementation=implementation, **options)))
+
+    with pytest.raises(ValueError, match=f'{symbolic}.*implementation="xla"'):
+        jax.export.export(layer(None))(specs, x)
+    assert_close(jax.export.export(layer("xla"))(specs, x).call(params, x), layer("xla")(params, x))
+
+
+def test_pickling(cell):
+    assert pickle.loads(pickle.dumps(cell)) is cell and copy.deepcopy(cell) is cell
+    assert pickle.loads(pickle.dumps(functools.partial(cell.step))).func == cell.step
 
 
 def test_other_platforms_get_the_scan():
