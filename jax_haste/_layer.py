@@ -68,7 +68,7 @@ def operands(
     params: Params,
     x: Array,
     width: int,
-    matmul: Callable[..., Array] = jnp.matmul,
+    matmul: Callable[..., Array],
 ) -> Operands:
     cell, hidden, real = settings.cell, settings.hidden, real_of(x.dtype)
 

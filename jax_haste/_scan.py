@@ -112,7 +112,12 @@ def recur(
     return Outputs(state, y, history), previous
 
 
+def _projection(x: Array, kernel: Array, precision: Any) -> Array:
+    """xW. It asks for float32 sums, or XLA's CPU compiler may add up W's gradient in 16 bits."""
+    return _times(x, kernel, precision).astype(x.dtype)
+
+
 def scan_layer(settings: Settings, inputs: Inputs) -> Outputs:
-    weights = operands(settings, inputs.params, inputs.x, settings.hidden)
+    weights = operands(settings, inputs.params, inputs.x, settings.hidden, _projection)
     state = inputs.state or zero_state(settings, weights.projected)
     return recur(settings, weights, state, inputs.control, inputs.reverse)[0]

@@ -114,7 +114,7 @@ def plain_scan(
         return state, (jnp.where(valid, state[0], 0).astype(dtype), state)
 
     x = jnp.where(valid[..., None], x, 0)
-    projected = jnp.matmul(x, params["kernel"].astype(dtype), precision=precision)
+    projected = jnp.matmul(x.astype(real), w["kernel"], precision=precision).astype(dtype)
     inputs = [v.swapaxes(0, 1) for v in (projected, valid[..., None], cuts[..., None], takes)]
     state, stacked = jax.lax.scan(step, (h.astype(real), c.astype(real)), inputs, reverse=reverse)
     y, history = jax.tree.map(lambda v: v.swapaxes(0, 1), stacked)
