@@ -11,7 +11,7 @@ from support import FLAX_CELLS, KEY, LAYERS, assert_same, draw, is_lstm
 import flax_layers
 import jax_haste
 
-LSTMS = pytest.mark.parametrize("cell", filter(is_lstm, jax_haste.CELLS), ids=str)
+LSTMS = pytest.mark.parametrize("cell", [c for c in jax_haste.CELLS if is_lstm(c)], ids=str)
 
 
 def interfaces(cell):

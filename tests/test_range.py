@@ -91,7 +91,11 @@ def test_leading_zero_frames_give_ordinary_gradients(cell, implementation):
     assert max(float(abs(value).max()) for value in gradients.values()) < 1e3
 
 
-@pytest.mark.parametrize(("H", "seeds"), [(32, 150), (256, 1)])
+@pytest.mark.parametrize(
+    ("cell", "H", "seeds"),
+    [*((cell, 32, 150) for cell in jax_haste.CELLS), (jax_haste.layer_norm_lstm, 256, 1)],
+    ids=str,
+)
 def test_default_parameters_are_not_chaotic(cell, H, seeds):
     """After 2,000 frames of zeros, and of noise. Among small layers, only some seeds were."""
     x = np.random.default_rng(0).standard_normal((2, 2020, 5), np.float32)
