@@ -1,11 +1,11 @@
 """The public object of each cell."""
 
+import pkgutil
 from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
@@ -32,6 +32,10 @@ class RecurrentFunction:
     def __repr__(self) -> str:
         return f"jax_haste.{self.name}"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles by name, as a function does."""
+        return pkgutil.resolve_name, (f"jax_haste:{self.name}",)
+
     def init(
         self,
         key: Array,
@@ -44,7 +48,7 @@ class RecurrentFunction:
     ) -> dict[str, Array]:
         """Returns new parameters, as a plain dict of arrays."""
         sizes = _checks.size("input_size", input_size), _checks.size("hidden_size", hidden_size)
-        _checks.array("dtype", np.zeros((), dtype), "floating")
+        dtype = _checks.float_dtype("dtype", dtype)
         gates, keys = self.cell.gates, jax.random.split(_checks.key(key), len(self.cell.parameters))
         return {
             p.name: p.initializer(gates, None, forget_bias)(own_key, p.shape(gates, *sizes), dtype)
@@ -60,7 +64,8 @@ class RecurrentFunction:
         shape = (
             (*batch_shape, hidden) if isinstance(batch_shape, Sequence) else (batch_shape, hidden)
         )
-        dtype = real_of(jnp.result_type(*params.values())) if dtype is None else dtype
+        if dtype is None:
+            dtype = jnp.result_type(*(real_of(value.dtype) for value in params.values()))
         return carry_of(tuple(jnp.zeros(shape, dtype) for _ in range(self.cell.info.states)))
 
     def __call__(
@@ -82,6 +87,7 @@ class RecurrentFunction:
         zoneout_mask: Any = None,
         return_state_sequence: bool = False,
         activation: str = "tanh",
+        dtype: DTypeLike | None = None,
         precision: Any = None,
         implementation: str | None = None,
     ) -> tuple[Any, Array]:
@@ -91,12 +97,12 @@ class RecurrentFunction:
           params: As from `init`.
           x: `[*batch, T, C]`, or `[T, *batch, C]` with `time_major`. `y`, `mask`, `resets` and
             `zoneout_mask` follow its layout.
-          initial_carry: `h` of `[*batch, H]`, or `LSTMCarry(c, h)`. Zeros by default. The carry
-            comes back with the same type and dtype.
+          initial_carry: `h` of `[*batch, H]`, or `LSTMCarry(c, h)`. Other named tuples are read by
+            their fields' names. Zeros by default. The carry comes back with its type and dtype.
           seq_lengths: Integers `[*batch]`. Later steps are padding, which holds the carry and
             outputs zeros.
-          mask: One boolean per step. False is padding.
-          resets: One boolean per step. True zeroes the carry before that step.
+          mask: One boolean, or 0 or 1, per step. False is padding.
+          resets: Like `mask`. True zeroes the carry before that step.
           reverse: Runs from the last valid step to the first. `y` stays in input order.
           dropout: The rate of DropConnect on the recurrent kernel.
           zoneout: The probability that a unit of h keeps its previous value.
@@ -106,6 +112,8 @@ class RecurrentFunction:
           zoneout_mask: Booleans shaped like `y`, in place of h's zoneout. True takes the new value.
           return_state_sequence: Gives the carry a time axis, with the state after every step.
           activation: "tanh" or "relu", for the simple RNN and the IndRNNs.
+          dtype: What to compute in. By default, the promoted dtype of `x` and `params`. A 16-bit
+            dtype rounds `x` and the matrices, and per-unit parameters keep their precision.
           precision: As in `jnp.matmul`.
           implementation: "native", "xla", or None for the faster.
         """
@@ -125,7 +133,7 @@ class RecurrentFunction:
             )
         steps = Steps(seq_lengths, mask, resets, zoneout_mask)
         steps = _checks.steps(steps, batch, count, hidden, time_major)
-        flag = None if reverse is False else _checks.array("reverse", reverse, "boolean", ())
+        reverse = _checks.reverse(reverse)
 
         rates = self._rates(dropout, zoneout, cell_zoneout)
         if zoneout_mask is not None:
@@ -140,7 +148,9 @@ class RecurrentFunction:
             expected,
             return_state_sequence,
         )
-        state, y = run_layer(settings, drawn, params, x, state, steps, flag, _keys(key, drawn))
+        dtype = jnp.result_type(x, *params.values()) if dtype is None else dtype
+        dtype, keys = _checks.float_dtype("dtype", dtype), _keys(key, drawn)
+        state, y = run_layer(settings, drawn, dtype, params, x, state, steps, reverse, keys)
         return carry_of(state, initial_carry), y
 
     def step(self, params: Params, carry: Any, x_t: ArrayLike, **options: Any) -> tuple[Any, Array]:
@@ -154,9 +164,9 @@ class RecurrentFunction:
         for name in _PER_STEP:
             if options.get(name) is not None:
                 shape = None if name == "zoneout_mask" else x_t.shape[:-1]
-                options[name] = _checks.array(name, options[name], "boolean", shape)[None]
+                options[name] = _checks.flags(name, options[name], shape)[None]
         carry, y = self(params, x_t[None], carry, time_major=True, **options)
-        return carry, y[0]
+        return carry, y.squeeze(0)
 
     def explain(self, params: Params, x: Any, *args: Any, **options: Any) -> str:
         """Says which kernel a call with these arguments would run, and why. Runs nothing."""

@@ -32,7 +32,7 @@ class Settings:
 
 
 class Inputs(NamedTuple):
-    params: Params  # in the layer's dtype, like x
+    params: Params  # in the layer's dtype, like x; per-unit ones may be in real_of(dtype)
     x: Array
     state: State | None  # in real_of(dtype); None for zeros
     control: Array | None  # see _control
@@ -68,7 +68,7 @@ def operands(
     params: Params,
     x: Array,
     width: int,
-    matmul: Callable[..., Array] = jnp.matmul,
+    matmul: Callable[..., Array],
 ) -> Operands:
     cell, hidden, real = settings.cell, settings.hidden, real_of(x.dtype)
 
