@@ -21,7 +21,13 @@ ENTRY = re.compile(r"HASTE_COEFFICIENT\((\w+), (\S+), (\S+)\)")
 PASSES = ("forward", "backward")
 SIZES = ("groups", "batch", "steps", "hidden")
 FIELDS = ("family", "team", "tiles", "rows", "lanes", "splits", "multicast")
-CELLS = {"lstm": 0.32, "gru": 0.32, "simple_rnn": 0.1, "layer_norm_lstm": 0.13, "layer_norm_gru": 0.13}
+CELLS = {
+    "lstm": 0.32,
+    "gru": 0.32,
+    "simple_rnn": 0.1,
+    "layer_norm_lstm": 0.13,
+    "layer_norm_gru": 0.13,
+}
 DTYPES = {"bfloat16": 0.48, "float32": 0.48, "float64": 0.04}
 FOLDS = 5
 
@@ -63,7 +69,7 @@ class Timings:
         return np.log(_native.estimate_cuda(self.choices, coefficients.tolist()))
 
     def fit(self, start, used):
-        """Fits the rows that are `used`. Coefficients stay positive, and near `start` if they can."""
+        """Fits the rows that are `used`. Coefficients stay positive, and prefer `start`."""
         problems = self.problems[used]
         fastest = np.full(self.problems.max() + 1, np.inf)
         np.minimum.at(fastest, self.problems, self.logs)
@@ -77,17 +83,21 @@ class Timings:
             shared /= np.bincount(problems, weights)[problems]
             return np.concatenate([weights * (errors - 0.7 * shared), 0.03 * change])
 
-        result = least_squares(residuals, np.zeros_like(start), loss="soft_l1", f_scale=0.05, ftol=1e-4)
+        result = least_squares(
+            residuals, np.zeros_like(start), loss="soft_l1", f_scale=0.05, ftol=1e-4
+        )
         return start * np.exp(result.x)
 
     def regrets(self, estimates):
-        """For each problem, the time of the plan that the estimates pick over that of the fastest."""
+        """For each problem, the time of the plan that the estimates pick over the least."""
         groups = (self.problems == problem for problem in range(self.problems.max() + 1))
         return np.exp([self.logs[g][estimates[g].argmin()] - self.logs[g].min() for g in groups])
 
 
 def report(label, regrets):
-    print(f"{label}: regret {np.mean(regrets) - 1:.1%} on average, {np.max(regrets) - 1:.0%} at worst")
+    print(
+        f"{label}: regret {np.mean(regrets) - 1:.1%} on average, {np.max(regrets) - 1:.0%} at worst"
+    )
 
 
 def fit(path):
@@ -95,7 +105,10 @@ def fit(path):
     names, *columns = zip(*ENTRY.findall(text), strict=True)
     fitted = []
     for name, column in zip(PASSES, columns, strict=True):
-        timings, start = Timings([row for row in rows if row["pass"] == name]), np.array(column, float)
+        timings, start = (
+            Timings([row for row in rows if row["pass"] == name]),
+            np.array(column, float),
+        )
         held_out = np.empty_like(timings.logs)
         for fold in range(FOLDS):
             out = timings.problems % FOLDS == fold
@@ -112,7 +125,9 @@ def fit(path):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     commands = parser.add_subparsers(required=True)
     drawing, fitting = commands.add_parser("draw"), commands.add_parser("fit")
     drawing.add_argument("count", type=int)

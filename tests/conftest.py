@@ -1,4 +1,5 @@
 import os
+import sys
 
 # Before JAX starts: four CPU devices to shard over, a GPU that workers can share, quick compiles.
 os.environ["XLA_FLAGS"] = (
@@ -12,6 +13,7 @@ import jax
 import pytest
 
 import jax_haste
+from jax_haste import _native
 
 
 def pytest_addoption(parser):
@@ -33,6 +35,14 @@ def cell(request):
 @pytest.fixture(params=["native", "xla"])
 def implementation(request):
     return request.param
+
+
+@pytest.fixture
+def nvrtc():
+    """Its major version, minor version and file."""
+    if sys.platform != "linux":
+        pytest.skip("NVIDIA's packages are for Linux")
+    return _native.nvrtc_info()
 
 
 @pytest.fixture

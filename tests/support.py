@@ -16,12 +16,13 @@ KEY = jax.random.key(7)
 LAYERS = {layer.function: layer for layer in flax_layers.RecurrentLayer.__subclasses__()}
 FLAX_CELLS = {cell.function: cell for cell in flax_layers.RecurrentCell.__subclasses__()}
 PER_STEP = ("mask", "resets", "zoneout_mask")
-# Limits that make the planner see a Hopper card as another.
+# Limits that make a Hopper card stand in for another, with that card's code.
 DEVICES = {
     "hopper": "",
-    "a100": "multiprocessors=108,shared_bytes=166912,register_chunks=5,largest_cluster=1",
-    "consumer": "multiprocessors=82,shared_bytes=101376,register_chunks=5,largest_cluster=1",
-    "turing": "multiprocessors=40,shared_bytes=65536,register_chunks=0,largest_cluster=1",
+    "a100": "architecture=80,multiprocessors=108,shared_bytes=166912,l2_bytes=41943040",
+    "rtx4090": "architecture=89,multiprocessors=128,shared_bytes=101376",
+    "t4": "architecture=75,multiprocessors=40,shared_bytes=65536,l2_bytes=4194304",
+    "blackwell": "hopper=0,shared_bytes=101376",  # clusters, but no wgmma or setmaxnreg
 }
 
 
@@ -146,11 +147,17 @@ class AccuracyRule:
         self.precision = options.get("precision")
 
     def check(self, problem, steps=None):
-        dtype = problem.x.dtype.name
+        """Given a list of problems, this measures each result over all of them together."""
+        problems = problem if isinstance(problem, list) else [problem]
+
+        def results(run, problems=problems):
+            return jax.tree.map(lambda *each: np.stack(each), *(run(p, steps) for p in problems))
+
+        dtype = problems[0].x.dtype.name
         with jax.enable_x64(), jax.default_device(jax.devices("cpu")[0]):
-            expected = self.plain(jax.tree.map(lambda v: v.astype(np.float64), problem), steps)
+            expected = results(self.plain, jax.tree.map(lambda v: v.astype(np.float64), problems))
         with jax.enable_x64(dtype == "float64"):
-            actual = self.layer(problem, steps)
+            actual = results(self.layer)
             assert actual["outputs"][1].dtype == dtype
             found, slack = errors(actual, expected), 4 * unit_of(dtype, self.precision)
             # The reference is no better than float64, so there is no plain error to double.
@@ -158,7 +165,7 @@ class AccuracyRule:
                 return assert_close(actual, expected)
             if all(error <= slack for error in found.values()):
                 return None
-            plain = errors(self.plain(problem, steps), expected)
+            plain = errors(results(self.plain), expected)
         # A plain scan that overflows excuses nothing.
         wrong = {
             k: (found[k], plain[k])

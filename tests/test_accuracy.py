@@ -56,7 +56,9 @@ def test_awkward_sizes(cell, N, C, H):
     # Normalising a single value leaves only rounding errors, which no two programs share.
     degenerate = cell.name.startswith("layer_norm") and 1 in (C, H)
     H, C = (max(H, 4), max(C, 2)) if degenerate else (H, C)
-    AccuracyRule(cell).check(draw(cell, T=4, N=N, C=C, H=H))
+    # The error of a result with a handful of values is mostly chance, so those get many draws.
+    seeds = range(32 if H < 8 else 1)
+    AccuracyRule(cell).check([draw(cell, T=4, N=N, C=C, H=H, seed=seed) for seed in seeds])
 
 
 @pytest.mark.parametrize("instruction_set", _native.instruction_sets())

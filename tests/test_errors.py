@@ -10,7 +10,7 @@ import pytest
 from support import KEY, assert_close, draw, draw_steps, with_gradients
 
 import jax_haste
-from jax_haste import _backend, _lowering, _native
+from jax_haste import _backend, _lowering
 
 PARAMS, X, CARRY = draw(jax_haste.lstm)
 BAD_ARGUMENTS = [
@@ -129,7 +129,6 @@ def test_float32_exports_without_kernels_under_x64(unusable_device, x64):
     assert_close(exported.call(x), train(x), 1e-5)
 
 
-@pytest.mark.skipif(not _native.CUDA_ARCHITECTURES, reason="built without CUDA")
 def test_lowers_for_a_gpu_without_one():
     assert (
         _backend.TARGET

@@ -52,7 +52,7 @@ def test_manual(page):
         assert ((ROOT / page).parent / target).exists()
     scope = {"__name__": "manual"}
     for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        for module in {"torch", "equinox", "flax.nnx"} & set(
+        for module in {"torch", "equinox", "flax.nnx", "keras", "onnx"} & set(
             re.findall(r"^import (\S+)", example, re.MULTILINE)
         ):
             pytest.importorskip(module, exc_type=ImportError)

@@ -1,6 +1,11 @@
 """Every kernel family and other cards' plans, on whatever GPU there is, and very large problems."""
 
+import contextlib
 import functools
+import os
+import re
+import subprocess
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -8,12 +13,14 @@ import numpy as np
 import pytest
 from support import (
     DEVICES,
+    DTYPES,
     KEY,
     AccuracyRule,
     assert_close,
     assert_same,
     draw,
     draw_steps,
+    is_lstm,
     with_gradients,
 )
 
@@ -21,29 +28,104 @@ import jax_haste
 from jax_haste import _backend, _native
 
 pytestmark = pytest.mark.gpu
-# Each with an H that suits it.
-FAMILIES = {"direct": 37, "block": 48, "cluster": 100, "grid": 100, "streamed": 300, "plain": 40}
+# Each with an H that suits it, and the compute capability that it needs.
+FAMILIES = {
+    "direct": (37, 80),
+    "block": (48, 80),
+    "cluster": (100, 90),
+    "grid": (100, 80),
+    "streamed": (300, 80),
+    "plain": (40, 75),
+}
 DENSE = pytest.mark.parametrize("cell", [c for c in jax_haste.CELLS if c.cell.info.dense], ids=str)
+OTHER_CARDS = [name for name in DEVICES if name != "hopper"]
+
+
+def architecture(limits=""):
+    """That of the GPU, or the one that the limits name. Skips the test if the GPU cannot run it."""
+    own = round(10 * float(jax.devices()[0].compute_capability))
+    named = re.search(r"architecture=(\d+)", limits)
+    if named and int(named[1]) > own:
+        pytest.skip("needs a later GPU")
+    return int(named[1]) if named else own
+
+
+@contextlib.contextmanager
+def forced(family, limits=""):
+    """Forces a family, and gives a size that suits it."""
+    size, needs = FAMILIES[family]
+    if architecture(limits) < needs:
+        pytest.skip(f"needs compute capability {needs / 10}")
+    with _backend.restricted(f"family={family},{limits}"):
+        yield size
 
 
 @pytest.fixture(params=FAMILIES)
 def hidden(request):
-    """Forces a family, and gives a size that suits it."""
-    needs = {"cluster": 9.0, "plain": 0.0}.get(request.param, 8.0)
-    if float(jax.devices()[0].compute_capability) < needs:
-        pytest.skip(f"needs compute capability {needs}")
-    with _backend.restricted(f"family={request.param}"):
-        yield FAMILIES[request.param]
+    with forced(request.param) as size:
+        yield size
+
+
+def check_with_options(cell, hidden, dtype):
+    """float16 has state sequences and evaluated zoneout. The others have zoneout masks."""
+    if cell.cell.info.norms and hidden == FAMILIES["direct"][0]:
+        pytest.skip("the direct family has no norms")
+    sizes, names, options = {"T": 9, "N": 19, "H": hidden}, ["seq_lengths", "mask", "resets"], {}
+    if dtype == "float16":
+        rates = {"zoneout": 0.25, "cell_zoneout": 0.375 * is_lstm(cell), "deterministic": True}
+        options = {"return_state_sequence": True, **rates}
+    else:
+        names.append("zoneout_mask")
+    rule = AccuracyRule(cell, reverse=True, **options)
+    rule.check(draw(cell, **sizes, dtype=dtype), draw_steps(names, **sizes))
 
 
 @DENSE
-@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32"])
 def test_family(cell, hidden, dtype):
-    if cell.cell.info.norms and hidden == FAMILIES["direct"]:
-        pytest.skip("the direct family has no norms")
-    sizes = {"T": 9, "N": 19, "H": hidden}
-    steps = draw_steps(("seq_lengths", "mask", "resets", "zoneout_mask"), **sizes)
-    AccuracyRule(cell, reverse=True).check(draw(cell, **sizes, dtype=dtype), steps)
+    check_with_options(cell, hidden, dtype)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("card", OTHER_CARDS)
+@pytest.mark.parametrize(
+    ("cell", "dtype"),
+    [
+        (jax_haste.gru, "bfloat16"),
+        (jax_haste.lstm, "float16"),
+        (jax_haste.lstm, "float32"),
+        (jax_haste.layer_norm_gru, "float32"),
+    ],
+    ids=str,
+)
+def test_family_with_another_cards_code(card, family, cell, dtype):
+    with forced(family, DEVICES[card]) as size:
+        check_with_options(cell, size, dtype)
+
+
+@pytest.mark.parametrize("card", OTHER_CARDS)
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_elementwise_with_another_cards_code(card, dtype):
+    architecture(DEVICES[card])
+    with _backend.restricted(DEVICES[card]):
+        check_with_options(jax_haste.indrnn, 21, dtype)
+
+
+@pytest.mark.parametrize("family", ["block", "cluster", "grid", "streamed"])
+@pytest.mark.parametrize("cell", [jax_haste.layer_norm_lstm, jax_haste.layer_norm_gru], ids=str)
+def test_nan_does_not_cross_resets_in_threads_without_units(cell, family):
+    """H is not a whole number of slabs, so some threads that share a row's norm have no units."""
+    params, x, _ = draw(cell, T=12, H=56 if family == "block" else 184)
+    resets = np.zeros(x.shape[:2], bool)
+    resets[:, [4, 8]] = True
+    gradient = jax.jit(jax.grad(lambda x: cell(params, x, resets=resets)[1].sum()))
+    with forced(family):
+        clean = np.array(gradient(x))
+        x[1, 5, 0] = np.nan
+        spoilt = np.array(gradient(x))
+    assert np.isnan(spoilt[1, 4:8]).all()
+    spoilt[1, 4:8] = clean[1, 4:8]
+    assert_close(spoilt, clean, 2.0**-10)
 
 
 @pytest.mark.parametrize(
@@ -52,19 +134,21 @@ def test_family(cell, hidden, dtype):
         ("family=direct,lanes=2", 30, 7),
         ("family=direct,lanes=1", 125, 3),
         ("family=grid,lanes=2", 1300, 2),  # six jobs for each warp, backward
-        ("family=grid,team=4,tiles=2,rows=8,lanes=2", 100, 27),  # shelves
-        ("family=cluster,team=2,tiles=2,rows=8,lanes=4", 100, 27),  # wide shelves
-        ("family=grid,team=8,tiles=1,rows=4,lanes=4,splits=2", 500, 7),  # holds a chunk less
+        ("family=grid,team=4,tiles=2,rows=8,lanes=2", 100, 27),  # two pointwise warpgroups
+        ("family=cluster,team=2,tiles=2,rows=8,lanes=4", 100, 27),
+        ("family=grid,team=8,tiles=1,rows=4,lanes=4,splits=2", 500, 7),  # R partly in shared memory
         ("family=streamed,splits=1,tiles=1", 300, 64),  # blocks without jobs
         ("family=streamed,tiles=2,rows=128", 200, 250),  # the tallest tiles
         ("family=streamed,rows=8,splits=1,shared_bytes=65536", 300, 20),  # teams share packed R
         ("family=streamed,multiprocessors=1,tiles=2", 300, 200),  # carries in the workspace
-        ("family=streamed,multicast=2,multiprocessors=4", 200, 30),  # a twin's job has no outputs
+        ("family=streamed,multicast=2,multiprocessors=4", 200, 30),  # one of a pair has no outputs
     ],
 )
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
 def test_uncommon_plans(limits, size, batch, dtype):
-    if ("multicast" in limits or "team=" in limits) and jax.devices()[0].compute_capability != "9.0":
+    if ("multicast" in limits or "team=" in limits) and jax.devices()[
+        0
+    ].compute_capability != "9.0":
         pytest.skip("needs Hopper")
     sizes = {"T": 20, "N": batch, "H": size}
     steps = draw_steps(("seq_lengths", "resets", "zoneout_mask"), **sizes)
@@ -146,14 +230,15 @@ def boundaries(limits):
             _native.Problem("lstm", _native.DType.bfloat16, b, False, 1, 12, 5, hidden)
             for b in (False, True)
         )
-        return [_native.plan_cuda(problem, limits)["family"] for problem in problems]
+        return [_native.CudaChoice(problem, limits).fields["family"] for problem in problems]
 
     return [hidden for hidden in range(16, 1700, 16) if families(hidden) != families(hidden + 1)]
 
 
 @pytest.mark.parametrize("beyond", [0, 1])
-@pytest.mark.parametrize("device", ["hopper", "a100", "consumer"])
+@pytest.mark.parametrize("device", ["hopper", "a100", "rtx4090"])
 def test_both_sides_of_each_boundary(device, beyond):
+    architecture(DEVICES[device])
     found = boundaries(DEVICES[device])
     assert found
     with _backend.restricted(DEVICES[device]):
@@ -184,3 +269,60 @@ def test_two_cooperative_layers_beside_other_work():
     both = jax.jit(lambda x, busy: (run(x), run(-x), busy @ busy))
     for _ in range(20):
         assert_same(both(problem.x, jnp.ones((4096, 4096)))[:2], (run(problem.x), run(-problem.x)))
+
+
+PROGRAM = """
+import jax, jax.numpy as jnp, jax_haste
+from jax_haste import _native, _nvrtc
+params = jax_haste.gru.init(jax.random.key(0), 3, 24)
+def train(steps):
+    x, lengths = jnp.ones((4, steps, 3)), jnp.full(4, steps - 1)
+    loss = lambda p: jax_haste.gru(p, x, seq_lengths=lengths)[1].sum()
+    return jax.jit(jax.grad(loss)).lower(params)
+"""
+
+
+def run_program(folder, rest):
+    environment = {**os.environ, "JAX_HASTE_CACHE_DIR": str(folder)}
+    finished = subprocess.run(
+        [sys.executable, "-c", PROGRAM + rest], env=environment, capture_output=True, text=True
+    )
+    assert finished.returncode == 0, finished.stderr
+    return finished
+
+
+def test_lowering_compiles_the_kernels_that_every_length_runs(tmp_path):
+    counts = run_program(
+        tmp_path,
+        """
+_native.check_cuda(0)
+print(_native.cache_info()[1])
+lowered = [train(steps) for steps in (5, 900)]
+_nvrtc._compilers.shutdown()
+print(_native.cache_info()[1])
+jax.block_until_ready([each.compile()(params) for each in lowered])
+print(_native.cache_info()[1])
+""",
+    ).stdout.split()
+    before, lowered, after = map(int, counts)
+    assert lowered == after == before + 2
+
+
+def test_kernels_load_before_a_conditional_graph_is_captured():
+    """A cooperative kernel that has not been loaded yet, in the body of a while node."""
+    params, x, _ = draw(jax_haste.gru, T=4, N=3, C=56, H=56)
+
+    def twice(x):
+        return jax.lax.while_loop(
+            lambda state: state[0] < 2,
+            lambda state: (state[0] + 1, jax_haste.gru(params, state[1])[1]),
+            (0, x),
+        )[1]
+
+    graphs = {
+        "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUSTOM_CALL,CONDITIONAL,WHILE",
+        "xla_gpu_graph_min_graph_size": 1,
+    }
+    with forced("grid"):
+        captured = jax.jit(twice, compiler_options=graphs)(x)
+        assert_close(captured, jax_haste.gru(params, jax_haste.gru(params, x)[1])[1], 2.0**-9)

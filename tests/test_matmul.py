@@ -14,7 +14,7 @@ from jax.sharding import PartitionSpec as P
 from support import AccuracyRule, assert_close, draw, with_gradients
 
 import jax_haste
-from jax_haste import _matmul, _native
+from jax_haste import _matmul
 from jax_haste._late import Gpu
 
 
@@ -53,8 +53,6 @@ def test_transposed_forms(whole):
 
 def cuda_matmuls(sharding=None, members=()):
     """The result types in a training step that is lowered for CUDA."""
-    if not _native.CUDA_ARCHITECTURES:
-        pytest.skip("built without CUDA")
     params, x, _ = draw(jax_haste.lstm, T=211, N=36, C=75, H=96, dtype="bfloat16")
     train = jax.grad(lambda params, x: jax_haste.lstm(params, x)[1].sum(), (0, 1))
     train = jax.vmap(train, (None, 0)) if members else train

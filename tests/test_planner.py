@@ -16,6 +16,10 @@ def problem_of(
     return _native.Problem(cell, _native.DType[dtype], backward, exact, groups, batch, 50, hidden)
 
 
+def plan_of(problem, limits):
+    return _native.CudaChoice(problem, limits).fields
+
+
 @pytest.mark.parametrize(
     ("sizes", "device", "family"),
     [
@@ -26,8 +30,8 @@ def problem_of(
         ({"hidden": 1500, "batch": 2, "backward": True}, "hopper", "grid"),
         ({"hidden": 4096}, "hopper", "streamed"),
         ({"hidden": 512}, "a100", "grid"),
-        ({"hidden": 2048}, "consumer", "streamed"),
-        ({}, "turing", "plain"),
+        ({"hidden": 2048}, "rtx4090", "streamed"),
+        ({}, "t4", "plain"),
         ({"dtype": "float64"}, "hopper", "plain"),
         ({"dtype": "float32", "exact": True}, "hopper", "plain"),
         ({"cell": "indrnn"}, "hopper", "elementwise"),
@@ -35,7 +39,7 @@ def problem_of(
     ids=str,
 )
 def test_family(sizes, device, family):
-    assert _native.plan_cuda(problem_of(**sizes), DEVICES[device])["family"] == family
+    assert plan_of(problem_of(**sizes), DEVICES[device])["family"] == family
 
 
 @settings(max_examples=300, deadline=None, derandomize=True)
@@ -50,8 +54,8 @@ def test_family(sizes, device, family):
 )
 def test_every_problem_has_a_plan_that_fits(kind, groups, batch, hidden, device):
     problem = problem_of(*kind, groups, batch, hidden)
-    plan = _native.plan_cuda(problem, DEVICES[device])
-    limits = {"multiprocessors": 132, "shared_bytes": 232448, "largest_cluster": 16}
+    plan = plan_of(problem, DEVICES[device])
+    limits = {"multiprocessors": 132, "shared_bytes": 232448, "architecture": 90}
     limits |= {
         name: int(value)
         for name, value in (item.split("=") for item in DEVICES[device].split(",") if item)
@@ -59,7 +63,7 @@ def test_every_problem_has_a_plan_that_fits(kind, groups, batch, hidden, device)
     assert plan["shared_bytes"] <= limits["shared_bytes"]
     assert plan["tasks"] == groups * -(-batch // (plan["tiles"] * plan["rows"]))
     if plan["family"] == "cluster":
-        assert plan["team"] <= limits["largest_cluster"]
+        assert plan["team"] <= 16 and limits["architecture"] >= 90
     elif plan["family"] not in ("direct", "block"):
         # Blocks that wait for each other must all be on the card.
         assert plan["team"] * plan["teams"] <= limits["multiprocessors"]
@@ -74,6 +78,14 @@ def test_every_problem_has_a_plan_that_fits(kind, groups, batch, hidden, device)
 
 def test_impossible_and_unknown_limits():
     with pytest.raises(ValueError, match="no kernel fits"):
-        _native.plan_cuda(problem_of(hidden=4096), "family=block")
+        plan_of(problem_of(hidden=4096), "family=block")
     with pytest.raises(ValueError, match="'warps=3' is not a limit"):
-        _native.plan_cuda(problem_of(), "warps=3")
+        plan_of(problem_of(), "warps=3")
+
+
+@pytest.mark.parametrize("hidden", [64, 256, 1024, 2048])
+@pytest.mark.parametrize("backward", [False, True])
+def test_one_kernel_serves_every_length(hidden, backward):
+    kind = ("lstm", _native.DType.float32, backward, False)
+    problems = (_native.Problem(*kind, 1, 40, steps, hidden) for steps in (0, 1, 7, 100, 70_000))
+    assert len({_native.CudaChoice(problem, "").source for problem in problems}) == 1

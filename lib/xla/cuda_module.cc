@@ -68,9 +68,6 @@ void bind_planner(nb::module_& m) {
       .def(nb::init<const Problem&, std::string_view>())
       .def_prop_ro("fields", &Choice::fields)
       .def_prop_ro("source", [](const Choice& choice) { return choice.program().source; })
-      .def(
-          "compiler_log", [](const Choice& choice) { return compile(choice.program()).log; },
-          WithoutGil())
       .def("cubin", [](const Choice& choice) {
         const std::string& image = image_of(choice.program());
         return nb::bytes(image.data(), image.size());

@@ -38,7 +38,7 @@ const std::string& image_of(const Program& program) {
   const std::string key = fingerprint(program);
   return images.get(key, [&] {
     if (std::optional<std::string> stored = disk_cache::read(key)) return *stored;
-    const std::string image = compile(program).image;
+    const std::string image = compile(program);
     disk_cache::write(key, image);
     return image;
   });

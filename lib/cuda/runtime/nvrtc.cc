@@ -92,7 +92,6 @@ std::vector<std::string> options_of(const Program& program) {
       std::string(program.ptx ? "-arch=compute_" : "-arch=sm_") +
           std::to_string(program.architecture) + (program.hopper ? "a" : ""),
       "-std=c++17", "-default-device", "-device-int128", "-minimal"};
-  if (!program.ptx) options.push_back("-Xptxas=-v");
   // Otherwise NVRTC starts the driver, to keep a second copy of the result in the driver's cache.
   if (nvrtc().is_at_least(12, 9)) options.push_back("-no-cache");
   return options;
@@ -107,7 +106,7 @@ void set_nvrtc_files(std::vector<std::string> files) {
 
 const NvrtcInfo& nvrtc_info() { return nvrtc().info; }
 
-Compiled compile(const Program& program) {
+std::string compile(const Program& program) {
   const Nvrtc& api = nvrtc();
   void* handle;
   api.check(api.create(&handle, program.source.c_str(), "kernel.cu", headers::kCount,
@@ -116,16 +115,14 @@ Compiled compile(const Program& program) {
   const std::vector<std::string> options = options_of(program);
   std::vector<const char*> texts;
   for (const std::string& option : options) texts.push_back(option.c_str());
-  const int status = api.compile(handle, texts.size(), texts.data());
-  const std::string log = api.read(handle, api.log_size, api.log).c_str();
-  if (status) {
-    throw std::runtime_error("NVRTC could not compile a kernel (" +
-                             std::string(api.error_text(status)) + "):\n" + log +
-                             "\nIts source is:\n" + program.source);
+  if (const int status = api.compile(handle, texts.size(), texts.data())) {
+    const std::string log = api.read(handle, api.log_size, api.log);
+    throw std::runtime_error(std::string("NVRTC could not compile a kernel (") +
+                             api.error_text(status) + "):\n" + log.c_str() + "\nIts source is:\n" +
+                             program.source);
   }
-  return {program.ptx ? api.read(handle, api.ptx_size, api.ptx)
-                      : api.read(handle, api.cubin_size, api.cubin),
-          log};
+  return program.ptx ? api.read(handle, api.ptx_size, api.ptx)
+                     : api.read(handle, api.cubin_size, api.cubin);
 }
 
 std::string fingerprint(const Program& program) {

@@ -26,13 +26,10 @@ struct Program {
   bool ptx;  // stop at PTX, which the driver compiles for this or any later architecture
 };
 
-struct Compiled {
-  std::string image;  // a cubin, or PTX
-  std::string log;    // with ptxas's report of registers and spills
-};
-Compiled compile(const Program& program);
+// Returns a cubin, or PTX.
+std::string compile(const Program& program);
 
-// A text that differs whenever compile() might give another image.
+// A text that differs whenever compile() might give another result.
 std::string fingerprint(const Program& program);
 
 }  // namespace haste::cuda
