@@ -60,27 +60,34 @@ double resident_cycles(const Problem& problem, const ResidentLayout& layout,
   // Two warps share each tensor core, and one alone cannot fill it.
   const int all_jobs = layout.outputs / kChunk * plan.splits;
   const double load = std::max<double>(ceil_div(all_jobs, 4) * layout.depth, 1.5 * chunks);
-  const double multiply = k.mma + k.mma_scaled * scaled + k.mma_held * load * layout.held / chunks +
-                          k.mma_shared * (chunks - layout.held) + k.mma_job * layout.jobs +
-                          k.mma_depth * layout.depth;
+  const double multiply =
+      k.mma + k.mma_scaled * scaled + k.mma_held * load * layout.held / chunks +
+      k.mma_shared * (chunks - layout.held) + k.mma_job * layout.jobs + k.mma_depth * layout.depth +
+      k.mma_lone * (layout.jobs == 1) * layout.depth +
+      k.mma_sums * all_jobs * ceil_div(plan.rows, 2) * (problem.backward && !scaled ? 1 : 2);
 
   const int warps = layout.tile_threads / kWarp,
             values = plan.lanes * cell.gates * (1 + cell.norms);
   const double pointwise =
       values * (k.value * ceil_div(warps, 4) + k.value_of_others * others * warps) +
       k.source * layout.stored_sources * plan.lanes * problem.received_planes() + k.warp * warps +
-      k.many_warps * (warps > 1);
+      k.many_warps * (warps > 1) + k.ragged * !plan.full +
+      k.odd_rows * (plan.rows > 1 && plan.rows % 2) +
+      k.scaled_value * scaled * plan.lanes * problem.sent_planes() *
+          ceil_div(plan.tiles * warps, 4);
 
   const double bytes = problem.backward ? layout.scattered_bytes : plan.team * layout.plane_bytes;
   const double per_byte =
       grid ? k.grid_byte + k.grid_byte_crowding * blocks : cluster * k.cluster_byte;
   const double polls = std::ceil(bytes / 16 / layout.kPollBatch / layout.tile_threads);
   const double transfer = bytes * per_byte + grid * k.grid_poll * (polls - 1);
-  const double latency = cluster * (k.cluster_latency + k.cluster_block * plan.team) +
-                         grid * (k.grid_latency + k.grid_block * plan.team);
+  const double latency =
+      cluster * (k.cluster_latency + k.cluster_block * plan.team + k.cluster_crowding * blocks) +
+      grid * (k.grid_latency + k.grid_block * plan.team);
   const double norms = cell.norms * (k.norm + cluster * k.norm_cluster + grid * k.norm_grid +
                                      k.norm_byte * layout.share_bytes + k.norm_warp * warps);
-  const double clashes = others * (k.clash * multiply + grid * k.clash_grid);
+  const double clashes =
+      others * (k.clash * multiply + grid * k.clash_grid + k.clash_norm * norms + k.clash_tile);
 
   const double memory = k.memory *
                         step_bytes(problem, schedule.concurrent * plan.tiles * plan.rows) *
@@ -108,7 +115,9 @@ double streamed_cycles(const Problem& problem, const StreamedLayout& layout,
                         lists * (k.copy_distinct * streamed + k.copy_missed * missed);
   const double stages = chunks * (k.stage + k.stage_row * plan.rows + k.stage_scaled * scaled +
                                   k.stage_multicast * (plan.multicast - 1)) +
-                        k.stage_streamed * streamed;
+                        k.stage_streamed * streamed +
+                        k.stage_starved * streamed /
+                            std::max(std::min(layout.operand_slots, layout.weight_slots) - 1, 1);
   const double products = plan.family == Family::kPlain
                               ? chunks * (k.plain_chunk + k.plain_row * plan.rows)
                               : slowest({stages, copies});
