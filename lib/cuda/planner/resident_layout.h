@@ -139,7 +139,8 @@ struct ResidentLayout {
           smaller((all - 2 * mma_registers) / pointwise_warpgroups / 8 * 8, kMost);
     }
     if (mma_registers != equal) threads = warpgroups * kWarpgroup;
-    held = smaller(chunks(), (mma_registers - working) / kChunkRegisters);
+    // Chunks that are in shared memory need a few registers to pass through.
+    held = wanted <= mma_registers ? chunks() : (mma_registers - working - 8) / kChunkRegisters;
   }
 
   constexpr void place_in_shared_memory(const Variant& variant, const Plan& plan) {

@@ -28,11 +28,6 @@ struct ExchangeDefaults {
   HASTE_INLINE void rescale_and_resend() {}
 };
 
-template <class E>
-HASTE_INLINE void pin(E*& pointer) {
-  pointer = reinterpret_cast<E*>(pinned(reinterpret_cast<uintptr_t>(pointer)));
-}
-
 // A thread's constants, with the addresses that the loop uses held in registers.
 template <class Exchange>
 HASTE_INLINE Pass::Constants thread_constants(const Call& call, const Place& place, bool live) {

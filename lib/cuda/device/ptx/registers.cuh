@@ -13,6 +13,11 @@ HASTE_INLINE Word pinned(Word value) {
   return __shfl_xor_sync(~0u, value + threadIdx.y, 0);
 }
 
+template <class E>
+HASTE_INLINE void pin(E*& pointer) {
+  pointer = reinterpret_cast<E*>(pinned(reinterpret_cast<uintptr_t>(pointer)));
+}
+
 // The same for a value that all lanes share. The compiler then knows that they do, and can use
 // uniform registers and branches for it.
 template <class Word>

@@ -16,14 +16,14 @@ class AllGather {
   static constexpr int kStride = kGrid ? 1 : ceil_div(+kPlan.team, +kSends);
 
  public:
-  HASTE_INLINE explicit AllGather(int thread)
-      : offset_(pinned(thread % kVectors * 16)), first_(pinned(thread / kVectors)) {}
+  HASTE_INLINE AllGather(int rank, int thread)
+      : rank_(rank), offset_(pinned(thread % kVectors * 16)), first_(pinned(thread / kVectors)) {}
 
   // Sends this block's `outbox` towards every block's `inbox`. In a cluster, the data has arrived
   // when the mbarrier's phase ends. In a grid, finish() waits for it.
   HASTE_INLINE void start(const Tile& tile, int thread, uint32_t outbox, uint32_t inbox,
                           Mbarrier<Scope::kCluster> mbarrier, L2Channel channel) const {
-    const int rank = tile.team.rank, offset = rank * kBytes + offset_;
+    const int offset = rank_ * kBytes + offset_;
     tile.sync_pointwise();
     const uint4 vector = *shared<uint4>(outbox + offset_);
     if constexpr (kGrid) {
@@ -34,7 +34,7 @@ class AllGather {
       if (kStride * kVectors == kLayout.tile_threads || first_ < kStride) {
         HASTE_UNROLL
         for (int i = 0; i < kPlan.team; i += kStride) {
-          const unsigned target = rank + first_ + i;
+          const unsigned target = rank_ + first_ + i;
           if (i + kStride <= kPlan.team || first_ + i < kPlan.team)
             mbarrier.store_async(target % kPlan.team, inbox + offset, vector);
         }
@@ -51,6 +51,7 @@ class AllGather {
   }
 
  private:
+  int rank_;
   int offset_, first_;  // of this thread's vector, and its first block, counted from this one
 };
 
@@ -68,9 +69,12 @@ class ResidentExchange : public ExchangeDefaults {
   Place place;
   bool live;
 
-  HASTE_INLINE ResidentExchange(const Tile& tile, int thread)
-      : tile_(tile), thread_(thread), operand_gather_(thread), share_gather_(thread) {
-    const Team& team = tile.team;
+  HASTE_INLINE ResidentExchange(const Team& team, const Tile& tile, int thread)
+      : tile_(tile),
+        rank_(team.rank),
+        thread_(thread),
+        operand_gather_(team.rank, thread),
+        share_gather_(team.rank, thread) {
     present_ =
         kPlan.rows * kRowThreads == kLayout.tile_threads || thread < kPlan.rows * kRowThreads;
     row_ = min(thread / kRowThreads, kPlan.rows - 1), unit_ = thread % kRowThreads * X::kLanes;
@@ -194,7 +198,7 @@ class ResidentExchange : public ExchangeDefaults {
     if (thread_ * 16 < kStride) {
       Sum total(0);
       tile_.channel(n_)
-          .from(tile_.team.rank, kBytes)
+          .from(rank_, kBytes)
           .collect<kStride, kBytes, kLayout.kPollBatch>(thread_ * 16, [&](int, uint4 vector, bool) {
             total = total + Sum::load(reinterpret_cast<const T*>(&vector));
           });
@@ -204,6 +208,7 @@ class ResidentExchange : public ExchangeDefaults {
   }
 
   Tile tile_;
+  int rank_;
   int thread_, row_, unit_;           // in the tile, and the block's units
   bool present_;                      // false for the threads that fill up the tile's warps
   bool has_units_;                    // true if it is live, and its first unit is below H

@@ -12,7 +12,7 @@ HASTE_INLINE void initialize_tiles(const Team& team) {
   for (int i = threadIdx.x * 16; i < kLayout.inputs; i += kLayout.threads * 16)
     *shared<uint4>(shared_address() + i) = {};
   __syncthreads();
-  const Tile tile{team, int(threadIdx.x / kLayout.kMostRows)};
+  const Tile tile = Tile::first(team).after(threadIdx.x / kLayout.kMostRows);
   const int row = threadIdx.x % kLayout.kMostRows;
   if (tile.index < kPlan.tiles) {
     if (kScaled) shared<uint32_t>(tile.references())[row] = kFirstReference;
@@ -33,8 +33,8 @@ HASTE_INLINE void run_pointwise_warp(const Team& team, int warp) {
   // An exchange between blocks is slowed by loads that are waiting for DRAM, however early they
   // are. A cluster's forward pass has a whole step for them, and other tiles fill the wait.
   constexpr bool kThroughL2 = kPlan.tiles == 1 && (kGrid || kScatters);
-  const Tile tile{team, kPlan.tiles > 1 ? uniform(warp / kTileWarps) : 0};
-  ResidentExchange exchange(tile, warp % kTileWarps * kWarp + lane_index());
+  const Tile tile = Tile::first(team).after(kPlan.tiles > 1 ? uniform(warp / kTileWarps) : 0);
+  ResidentExchange exchange(team, tile, warp % kTileWarps * kWarp + lane_index());
   run_steps(team.call, exchange.place, exchange.live,
             Prefetcher<kLayout.kPrefetchedSteps, kThroughL2>(kLayout.inputs, warp), exchange);
 }

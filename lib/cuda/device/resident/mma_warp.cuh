@@ -45,13 +45,14 @@ class MmaWarp {
   static constexpr uint32_t kOwnerBytes = kToChannel ? kLayout.scattered_bytes : kOwner;
 
  public:
-  HASTE_INLINE MmaWarp(const Team& team, int warp) : team_(team) {
+  HASTE_INLINE MmaWarp(const Team& team, int warp) : team_(team), first_(Tile::first(team)) {
     const int split = warp % kPlan.splits, first_output = warp / kPlan.splits * kChunk;
     rest_ = shared_address() + kLayout.weights + lane_index() * 16 +
             warp * (kLayout.chunks() - kLayout.held) * kChunkBytes;
     if constexpr (kJobs > 0) load_weights(first_output, split * kLayout.depth * kChunk);
     // Loading R takes every spare register, and would spill what the loop needs if that came first.
-    rest_ = pinned(rest_);
+    rest_ = pinned(rest_), first_.memory = uniform(first_.memory);
+    if (kToChannel) pin(first_.channels);
     tags_ = pinned(own_tags_offset());
     const int own_row = min(lane_index() / 4, kPlan.rows - 1);
     operand_ = pinned(split * kLayout.depth * kChunkSlabs * kLayout.slab_bytes +
@@ -66,7 +67,7 @@ class MmaWarp {
 #pragma unroll 1
     for (int n = 0; n <= last; ++n) {
 #pragma unroll 1
-      for (int index = 0; index < kPlan.tiles; ++index) exchange(Tile{team_, index}, n);
+      for (int index = 0; index < kPlan.tiles; ++index) exchange(first_.after(index), n);
     }
   }
 
@@ -201,6 +202,7 @@ class MmaWarp {
   }
 
   const Team& team_;
+  Tile first_;
   int operand_, tags_;  // this lane's offsets in the operand
   uint32_t rest_;       // the address of its part of the chunks that are in shared memory
   float inverse_;       // of the scale of this warp's part of R

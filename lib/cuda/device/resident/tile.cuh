@@ -27,9 +27,18 @@ struct Tile {
   // The first two mbarriers serve exchanges in turn. The next serve one norm each.
   static constexpr int kMbarriers = 2 + kMaxNorms;
 
-  const Team& team;
   int index;
-  uint32_t memory = shared_address() + index * kLayout.tile_bytes;
+  uint32_t memory;  // its address in shared memory
+  char* channels;   // a grid's, in the workspace
+
+  static HASTE_INLINE Tile first(const Team& team) {
+    return {0, shared_address(), team.workspace(0, 2 * kLayout.channel_bytes, 0)};
+  }
+
+  HASTE_INLINE Tile after(int tiles) const {
+    return {index + tiles, memory + tiles * kLayout.tile_bytes,
+            channels + tiles * 2 * kLayout.channel_bytes};
+  }
 
   HASTE_INLINE Mbarrier<Scope::kCluster> mbarrier(int which) const { return {memory + 8 * which}; }
 
@@ -54,9 +63,7 @@ struct Tile {
 
   // Exchanges use a grid's two channels in turn. Each ends with the norms' shares.
   HASTE_INLINE L2Channel channel(int n) const {
-    const int channel = (team.index * kPlan.tiles + index) * 2 + (n & 1);
-    return {displace(static_cast<char*>(team.call.workspace), channel, kLayout.channel_bytes),
-            n >> 1};
+    return {channels + (n & 1) * kLayout.channel_bytes, n >> 1};
   }
 
   HASTE_INLINE auto barrier(int kind, int tile, int threads) const {
