@@ -4,7 +4,9 @@ import functools
 import os
 import statistics
 import sys
+import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the GPU
 
@@ -116,15 +118,21 @@ def steps():
             yield f"{cell}, N={batch}, 200 steps: {ours:.3f} ms, Flax's cell {flax:.3f} ms"
 
 
+def first_call_seconds(ours, steps, cache):
+    os.environ["JAX_HASTE_CACHE_DIR"] = cache
+    module = flax_layers.LSTM(192) if ours else nn.RNN(nn.OptimizedLSTMCell(192))
+    train, inputs = prepared(module, (8, steps, 96), "float32")
+    start = time.perf_counter()
+    jax.block_until_ready(train(*inputs))
+    return time.perf_counter() - start
+
+
 def first_call():
+    """Each call has a new process, so that only the kernel cache on disk outlives it."""
     for T in (100, 10_000):
-        seconds = []
-        for module in (flax_layers.LSTM(192), nn.RNN(nn.OptimizedLSTMCell(192))):
-            train, inputs = prepared(module, (8, T, 96), "float32")
-            start = time.perf_counter()
-            jax.block_until_ready(train(*inputs))
-            seconds.append(time.perf_counter() - start)
-        yield f"T={T}: {seconds[0]:.2f} s, Flax {seconds[1]:.2f} s"
+        with tempfile.TemporaryDirectory() as cache, ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+            empty, full, theirs = pool.map(first_call_seconds, (True, True, False), [T] * 3, [cache] * 3)
+        yield f"T={T}: {empty:.2f} s with an empty cache, then {full:.2f} s. Flax {theirs:.2f} s"
 
 
 def scaling():
