@@ -130,8 +130,13 @@ def first_call_seconds(ours, steps, cache):
 def first_call():
     """Each call has a new process, so that only the kernel cache on disk outlives it."""
     for T in (100, 10_000):
-        with tempfile.TemporaryDirectory() as cache, ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
-            empty, full, theirs = pool.map(first_call_seconds, (True, True, False), [T] * 3, [cache] * 3)
+        with (
+            tempfile.TemporaryDirectory() as cache,
+            ProcessPoolExecutor(1, max_tasks_per_child=1) as pool,
+        ):
+            empty, full, theirs = pool.map(
+                first_call_seconds, (True, True, False), [T] * 3, [cache] * 3
+            )
         yield f"T={T}: {empty:.2f} s with an empty cache, then {full:.2f} s. Flax {theirs:.2f} s"
 
 
