@@ -15,6 +15,7 @@ __path__ = pkgutil.extend_path(__path__, __name__)
 from jax_haste import _cells, convert
 from jax_haste._carry import LSTMCarry
 from jax_haste._function import RecurrentFunction
+from jax_haste._fuse import explain, fuse, scan
 from jax_haste._native import __version__
 
 lstm = RecurrentFunction(_cells.LSTM)
@@ -33,11 +34,14 @@ __all__ = [
     "RecurrentFunction",
     "__version__",
     "convert",
+    "explain",
+    "fuse",
     "gru",
     "indrnn",
     "layer_norm_gru",
     "layer_norm_indrnn",
     "layer_norm_lstm",
     "lstm",
+    "scan",
     "simple_rnn",
 ]

@@ -13,6 +13,7 @@ from jax.lax import DotAlgorithmPreset, Precision
 from jax_haste._cells import Cell
 from jax_haste._control import Steps
 
+IMPLEMENTATIONS = (None, "native", "xla")
 _FLOATS = tuple(map(jnp.dtype, (jnp.bfloat16, jnp.float16, jnp.float32, jnp.float64)))
 _KINDS = {
     "floating": ("bfloat16, float16, float32 or float64", lambda dtype: dtype in _FLOATS),

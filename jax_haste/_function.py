@@ -201,7 +201,7 @@ class RecurrentFunction:
         expected: Rates | None = None,
         history: bool = False,
     ) -> Settings:
-        _checks.choice("implementation", implementation, (None, "native", "xla"))
+        _checks.choice("implementation", implementation, _checks.IMPLEMENTATIONS)
         activations = ACTIVATIONS if self.cell.has_activation else ("tanh",)
         _checks.choice(f"the activation of {self.name}", activation, activations)
         blends = (expected.zoneout, expected.cell_zoneout) if expected else (0.0, 0.0)

@@ -2,6 +2,8 @@
 #include "cpu/kernels.h"
 
 #include "cells/registry.h"
+#include "cpu/generated.h"
+#include "cpu/walk.h"
 
 namespace haste::cpu::HASTE_ISA {
 namespace {
@@ -32,21 +34,21 @@ HASTE_INLINE void transpose(X (&lines)[X::kLanes], std::index_sequence<kLane...>
 
 // Packs the columns from `first` to `end`, in squares.
 template <class T, class Real = RealOf<T>>
-void pack_columns(const Call& call, const Workspace& space, size_t group, size_t first,
+void pack_columns(const Loop& loop, const Workspace& space, size_t group, size_t first,
                   size_t end) {
   using X = Simd<Real>;
-  const size_t columns = call.received_planes() * call.width, depth = space.depth;
-  const bool backward = call.backward;
-  const T* source = static_cast<const T*>(call.recurrent) + group * depth * columns;
-  Real* const packed = space.packed_at<Real>(call, group);
+  const size_t columns = loop.received * loop.width, depth = space.depth;
+  const bool transposed = loop.transposed;
+  const T* source = static_cast<const T*>(loop.recurrent) + group * depth * columns;
+  Real* const packed = space.packed_at<Real>(group);
   for (size_t k = 0; k < depth; k += X::kLanes) {
     for (size_t column = first; column < end; column += X::kLanes) {
-      const T* corner = source + (backward ? column * depth + k : k * columns + column);
+      const T* corner = source + (transposed ? column * depth + k : k * columns + column);
       X lines[X::kLanes];
       HASTE_UNROLL
       for (int i = 0; i < X::kLanes; ++i)
-        lines[i] = column < columns ? X::load(corner + i * (backward ? depth : columns)) : X(0);
-      if (backward) transpose(lines, std::make_index_sequence<X::kLanes>{});
+        lines[i] = column < columns ? X::load(corner + i * (transposed ? depth : columns)) : X(0);
+      if (transposed) transpose(lines, std::make_index_sequence<X::kLanes>{});
       const size_t within = column % kPanel<Real>;
       HASTE_UNROLL
       for (int i = 0; i < X::kLanes; ++i)
@@ -56,15 +58,16 @@ void pack_columns(const Call& call, const Workspace& space, size_t group, size_t
 }
 
 template <class T>
-void pack(const Call& call, Workers& workers) {
-  // Forward, wide strips read long runs of each row of R.
-  const size_t strip = call.backward ? kPanel<RealOf<T>> : 256;
-  const Workspace space(call);
-  const size_t strips = ceil_div(space.columns, strip), all = strips * call.groups;
+void pack(const Loop& loop, Workers& workers) {
+  if (!loop.sent) return;
+  // Unless R is transposed, wide strips read long runs of each row of R.
+  const size_t strip = loop.transposed ? kPanel<RealOf<T>> : 256;
+  const Workspace space(loop);
+  const size_t strips = ceil_div(space.columns, strip), all = strips * loop.groups;
   workers.run([&](int part) {
     for (size_t i = all * part / workers.size(); i < all * (part + 1) / workers.size(); ++i) {
       const size_t first = i % strips * strip;
-      pack_columns<T>(call, space, i / strips, first, smaller(first + strip, space.columns));
+      pack_columns<T>(loop, space, i / strips, first, smaller(first + strip, space.columns));
     }
   });
 }
@@ -138,6 +141,27 @@ void multiply_panels(const Workspace& space, const Real* packed, Real* rows, int
   }
 }
 
+// One sequence of a generated step, and its row of the workspace.
+struct GeneratedSequence {
+  const GeneratedStep& code;
+  GeneratedRow row;
+
+  void begin() const { code.begin(row); }
+  void step(int index) const { code.step(row, index); }
+  void end() const { code.end(row); }
+};
+
+template <class Real>
+void walk_generated(const GeneratedCall& call, const Loop& loop, Workers& workers) {
+  pack<Real>(loop, workers);
+  walk<Real>(loop, /*closing_product=*/false, workers,
+             [&](const Workspace& space, Real* row, int, int sequence) {
+               Real* const sent = row + space.columns;
+               return GeneratedSequence{*call.code,
+                                        {&call, sequence, row, sent, sent + space.depth}};
+             });
+}
+
 }  // namespace
 
 template <class Real>
@@ -153,9 +177,13 @@ template void multiply(const Workspace&, const float*, float*, int, Columns, boo
 template void multiply(const Workspace&, const double*, double*, int, Columns, bool);
 
 void run(const Call& call, Workers& workers) {
-  if (call.cell.dense)
-    with_type(call.dtype, [&](auto type) { pack<decltype(type)>(call, workers); });
+  with_type(call.dtype, [&](auto type) { pack<decltype(type)>(loop_of(call, call), workers); });
   with_cell(call.cell, [&](auto cell) { run_cell<decltype(cell)>(call, workers); });
+}
+
+void run_generated(const GeneratedCall& call, const Loop& loop, Workers& workers) {
+  (loop.dtype == DType::kFloat64 ? walk_generated<double> : walk_generated<float>)(call, loop,
+                                                                                   workers);
 }
 
 }  // namespace haste::cpu::HASTE_ISA

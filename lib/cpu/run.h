@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/problem.h"
+#include "cpu/generated.h"
 #include "cpu/workers.h"
 
 namespace haste::cpu {
@@ -21,5 +22,9 @@ std::string explain(const Problem& problem, std::string_view instruction_set);
 
 // Runs the pass on this thread and on the pool's. The pool's size has no effect on the results.
 void run(const Call& call, const Pool& pool, std::string_view instruction_set);
+
+// The same for a generated step. The size of its workspace does not depend on its buffers.
+size_t workspace_bytes(const GeneratedCall& call);
+void run(const GeneratedCall& call, const Pool& pool);
 
 }  // namespace haste::cpu

@@ -96,6 +96,15 @@ struct Simd {
     return grown / (grown + 2);
   }
 
+  // Squaring exp(x / 2) reaches zero and infinity, which are beyond the range of `exponential`.
+  friend HASTE_INLINE Simd exp(Simd x) {
+    const auto [power, rest] = exponential(x.v * Real(0.5));
+    const Values root = power * rest + power;
+    return root * root;
+  }
+
+  friend HASTE_INLINE Simd expm1(Simd x) { return x.v > 1 ? exp(x).v - 1 : expm1(x.v); }
+
   static HASTE_INLINE Real ratio(Real a, Real b) { return a / b; }
   static HASTE_INLINE Real rsqrt(Real a) { return 1 / std::sqrt(a); }
 
@@ -150,8 +159,18 @@ struct Simd {
     return __builtin_convertvector(read<Halves>(from), Bits);
   }
 
-  // exp(x) - 1 = 2^n (exp(r) - 1) + (2^n - 1), with a Taylor series in r. Keeps a NaN.
   static HASTE_INLINE Values expm1(Values x) {
+    const auto [power, rest] = exponential(x);
+    return power * rest + (power - 1);
+  }
+
+  struct Exponential {
+    Values power, rest;
+  };
+
+  // exp(x) = 2^n exp(r) as 2^n and exp(r) - 1, which is a Taylor series. It keeps a NaN, and clamps
+  // x to where the result is a normal number.
+  static HASTE_INLINE Exponential exponential(Values x) {
     constexpr int kMantissa = std::numeric_limits<Real>::digits - 1;
     constexpr int kBias = std::numeric_limits<Real>::max_exponent - 1;
     constexpr int kDegree = sizeof(Real) == 4 ? 7 : 13;
@@ -172,7 +191,7 @@ struct Simd {
       half = i + 2 > kDegree ? Real(coefficient) - Values{} : half * square + Real(coefficient);
     }
     const Values power = Values((Bits(shifted) + kBias) << kMantissa);
-    return power * ((halves[1] * r + halves[0]) * square + r) + (power - 1);
+    return {power, (halves[1] * r + halves[0]) * square + r};
   }
 };
 

@@ -2,7 +2,8 @@
 set(root "${PROJECT_SOURCE_DIR}/lib")
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE "${root}"
      "${root}/*.cuh" "${root}/cells/*.h" "${root}/core/*.h" planner/plan.h planner/*_layout.h
-     "${root}/include/haste/dtype.h" "${root}/standalone/vector_table.h")
+     "${root}/include/haste/dtype.h" "${root}/standalone/vector_table.h"
+     "${root}/cpu/simd.h" "${root}/cpu/generated*.h")
 list(TRANSFORM headers PREPEND "${root}/" OUTPUT_VARIABLE paths)
 set(script "${PROJECT_SOURCE_DIR}/cmake/EmbedHeaders.cmake")
 add_custom_command(

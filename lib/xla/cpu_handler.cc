@@ -8,9 +8,7 @@ namespace {
 ffi::Error run_on_cpu(ffi::ThreadPool threads, ffi::RemainingArgs operands,
                       ffi::RemainingRets results, ffi::Dictionary attributes) {
   return guarded([&] {
-    const cpu::Pool pool{int(threads.num_threads()),
-                         [&](std::function<void()> task) { threads.Schedule(std::move(task)); }};
-    cpu::run(decode(operands, results, attributes), pool,
+    cpu::run(decode(operands, results, attributes), pool_of(threads),
              attribute<std::string_view>(attributes, "limits"));
   });
 }

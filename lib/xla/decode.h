@@ -19,6 +19,7 @@
 #pragma once
 
 #include "core/problem.h"
+#include "cpu/workers.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace haste::binding {
@@ -39,6 +40,11 @@ T attribute(const ffi::Dictionary& attributes, const char* name) {
     throw std::invalid_argument(std::string("attribute '") + name + "' is missing or mistyped");
   }
   return *value;
+}
+
+inline cpu::Pool pool_of(ffi::ThreadPool& threads) {
+  return {int(threads.num_threads()),
+          [&](std::function<void()> task) { threads.Schedule(std::move(task)); }};
 }
 
 // Runs f, and returns what it throws as an error for XLA.

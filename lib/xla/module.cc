@@ -10,6 +10,7 @@
 #include "core/row.h"
 #include "cpu/run.h"
 #include "xla/cuda_module.h"
+#include "xla/generated.h"
 #include "xla/handlers.h"
 
 namespace nb = nanobind;
@@ -69,7 +70,7 @@ void bind_problem(nb::module_& m) {
 
 void bind_cpu(nb::module_& m) {
   m.attr("cpu_handler") = nb::capsule(reinterpret_cast<void*>(haste_cpu_handler));
-  m.def("cpu_workspace_bytes", &cpu::workspace_bytes);
+  m.def("cpu_workspace_bytes", nb::overload_cast<const Problem&>(&cpu::workspace_bytes));
   m.def("instruction_sets", &cpu::instruction_sets);
   m.def("explain_cpu", &cpu::explain);
 }
@@ -81,4 +82,5 @@ NB_MODULE(_native, m) {
   bind_problem(m);
   bind_cpu(m);
   binding::bind_cuda(m);
+  binding::bind_generated(m);
 }

@@ -1,0 +1,1 @@
+"""Turns a `lax.scan` into kernels. docs/architecture.md describes the parts."""

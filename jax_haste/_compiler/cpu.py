@@ -1,0 +1,104 @@
+"""Compiles a step program with the system's C++ compiler, and calls it through XLA's FFI."""
+
+import functools
+import hashlib
+import math
+import os
+import shlex
+import subprocess
+import tempfile
+from pathlib import Path
+
+import jax
+import numpy as np
+from jax import Array
+
+from jax_haste import _native
+from jax_haste._compiler import emit
+from jax_haste._compiler.graph import Unfusable
+from jax_haste._compiler.program import Program
+from jax_haste._compiler.stages import Stage
+from jax_haste._compiler.timeline import Timeline
+
+TARGET = "jax_haste_generated"
+_FLAGS = (
+    *("-std=c++17", "-O2", "-march=native", "-ftree-vectorize", "-fno-math-errno"),
+    *("-ffp-contract=fast", "-fvisibility=hidden", "-fPIC", "-DHASTE_ISA=generated"),
+)
+
+jax.ffi.register_ffi_target(TARGET, _native.generated_cpu_handler, platform="cpu")
+
+
+def _compile(compiler: str, *arguments: str | Path) -> bytes:
+    command = [*shlex.split(compiler), *_FLAGS, *arguments]
+    try:
+        return subprocess.run(command, capture_output=True, check=True).stdout
+    except (OSError, subprocess.CalledProcessError) as error:
+        detail = getattr(error, "stderr", b"").decode(errors="replace").strip() or error
+        raise Unfusable(
+            "its kernel needs a working C++ compiler. Install g++ or clang++, or name one in the "
+            f"environment variable CXX. `{compiler}` failed: {detail}"
+        ) from None
+
+
+@functools.cache
+def _identity(compiler: str) -> str:
+    """The compiler's own macros give its version, and the instructions of this CPU."""
+    macros = _compile(compiler, "-dM", "-E", "-x", "c++", os.devnull)
+    return hashlib.sha256(b"".join(sorted(macros.splitlines()))).hexdigest()
+
+
+def check_compiler() -> str:
+    """Returns the compiler's command. Raises Unfusable if it does not run."""
+    compiler = os.environ.get("CXX") or "c++"
+    _identity(compiler)
+    return compiler
+
+
+@functools.cache
+def _load(compiler: str, source: str) -> str:
+    """Returns the name under which the handler knows the step."""
+    key = f"{_identity(compiler)} {_FLAGS}\nheaders {_native.HEADERS_DIGEST}\n{source}"
+    name = hashlib.sha256(source.encode()).hexdigest()
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        library = folder / f"{name}.so"
+        if (cached := _native.cache_read(key)) is not None:
+            library.write_bytes(cached)
+        else:
+            for path, text in (_native.headers() | {"step.cc": source}).items():
+                (folder / path).parent.mkdir(parents=True, exist_ok=True)
+                (folder / path).write_text(text)
+            _compile(compiler, f"-I{folder}", "-shared", folder / "step.cc", "-o", library)
+            _native.cache_write(key, library.read_bytes())
+        _native.load_generated(name, str(library))
+    return name
+
+
+def run_program(
+    program: Program, stage: Stage, timeline: Timeline, initial: list[Array]
+) -> tuple[list[Array], list[Array]]:
+    """lib/cpu/generated.h describes the buffers."""
+    name = _load(check_compiler(), emit.source_of(program))
+    sequences = math.prod(program.batch)
+    groups = math.prod(program.batch[axis] for axis in program.group_axes)
+    operands = [
+        program.recurrent(timeline, emit.width_of(program)),
+        *map(program.to_buffer, program.states, initial),
+        *(program.to_buffer(planes, timeline[value]) for value, planes in program.inputs),
+    ]
+    shapes = [(1, sequences, program.size_of(planes)) for planes in program.states]
+    shapes += [(timeline.length, sequences, program.size_of(planes)) for planes in program.outputs]
+    workspace = _native.generated_workspace_bytes(name, groups, sequences // groups)
+    types = [jax.ShapeDtypeStruct(shape, program.real) for shape in shapes]
+    *buffers, _ = jax.ffi.ffi_call(TARGET, [*types, jax.ShapeDtypeStruct((workspace,), np.uint8)])(
+        *operands,
+        name=name,
+        groups=np.int64(groups),
+        batch=np.int64(sequences // groups),
+        steps=np.int64(timeline.length),
+        reverse=timeline.reverse,
+    )
+    values = [carry.value for carry in stage.carries] + stage.outputs
+    arrays = list(map(program.from_buffer, program.states + program.outputs, buffers, values))
+    return [array[0] for array in arrays[: len(initial)]], arrays[len(initial) :]

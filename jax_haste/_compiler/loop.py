@@ -1,0 +1,181 @@
+"""The primitive that stands for a scan until it is lowered, and its rules.
+
+It has the parameters of JAX's scan. Each transformation is that of the scan, whose resulting scans
+are marked again. So JAX derives every derivative, by the step's own rules, and the analysis sees
+only what will really run.
+"""
+
+import functools
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+from jax import Array
+from jax.extend import core
+from jax.extend.core.primitives import scan_p
+from jax.interpreters import ad, batching, mlir, partial_eval
+
+from jax_haste._compiler.graph import Unfusable
+from jax_haste._compiler.plan import check_platform, plan_of
+from jax_haste._late import inline
+from jax_haste._sharding import device_count
+
+
+class Mark(NamedTuple):
+    implementation: str | None
+    place: str  # the file and line of the user's scan
+
+
+loop_p = core.Primitive("haste_loop")
+loop_p.multiple_results = True
+
+
+def marked(eqn: Any, mark: Mark) -> Any:
+    return eqn.replace(primitive=loop_p, params={**eqn.params, "mark": mark})
+
+
+def unmarked(eqn: Any) -> Any:
+    params = {name: value for name, value in eqn.params.items() if name != "mark"}
+    return eqn.replace(primitive=scan_p, params=params)
+
+
+def replace_scans(jaxpr: Any, replace: Callable[[Any], Any], nested: bool) -> Any:
+    """Replaces the scans' equations at any depth, but those in scans only with `nested`."""
+
+    def within(param: Any) -> Any:
+        if type(param) is tuple:
+            return tuple(map(within, param))
+        is_jaxpr = isinstance(param, core.Jaxpr | core.ClosedJaxpr)
+        return replace_scans(param, replace, nested) if is_jaxpr else param
+
+    def visit(eqn: Any) -> Any:
+        is_scan = eqn.primitive in (scan_p, loop_p)
+        if nested or not is_scan:
+            params = {name: within(param) for name, param in eqn.params.items()}
+            if any(a is not b for a, b in zip(*map(core.jaxprs_in_params, (params, eqn.params)), strict=True)):
+                eqn = eqn.replace(params=params)
+        return replace(eqn) if is_scan else eqn
+
+    if not isinstance(jaxpr, core.Jaxpr):
+        inner = replace_scans(jaxpr.jaxpr, replace, nested)
+        return jaxpr if inner is jaxpr.jaxpr else jaxpr.replace(jaxpr=inner)
+    eqns = list(map(visit, jaxpr.eqns))
+    # What has no scans stays the same object, for which JAX keeps its caches.
+    same = all(a is b for a, b in zip(eqns, jaxpr.eqns, strict=True))
+    return jaxpr if same else jaxpr.replace(eqns=eqns)
+
+
+def _call_marked(function: Callable[..., Any], mark: Mark, *arguments: Any) -> Any:
+    jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+    jaxpr = replace_scans(jaxpr, lambda eqn: marked(eqn, mark), nested=False)
+    results = core.jaxpr_as_fun(jaxpr)(*jax.tree.leaves(arguments))
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+
+def _scan_of(operands: Sequence[Any], params: Any) -> Callable[[dict[int, Array]], list[Array]]:
+    """The scan as a function of some of its operands, by their positions."""
+    return lambda some: scan_p.bind(*(some.get(i, v) for i, v in enumerate(operands)), **params)
+
+
+def _jvp(
+    operands: Sequence[Array], tangents: Sequence[Any], mark: Mark, **params: Any
+) -> tuple[Any, Any]:
+    """The tangents get a loop of their own, which is linear and so can be transposed."""
+    moving = {i: each for i, each in enumerate(tangents) if not isinstance(each, ad.Zero)}
+
+    def linearized(operands: Sequence[Array]) -> Any:
+        return jax.linearize(_scan_of(operands, params), {i: operands[i] for i in moving})
+
+    results, linear = _call_marked(linearized, mark, operands)
+    moved = _call_marked(lambda linear, moving: linear(moving), mark, linear, moving)
+    return results, [
+        ad.Zero(jax.typeof(result).to_tangent_aval()) if each.dtype == jax.dtypes.float0 else each
+        for result, each in zip(results, moved, strict=True)
+    ]
+
+
+def _transpose(
+    cotangents: Sequence[Any], *operands: Any, mark: Mark, **params: Any
+) -> list[Any]:
+    linear = {i: each.aval for i, each in enumerate(operands) if ad.is_undefined_primal(each)}
+    fixed = [None if i in linear else each for i, each in enumerate(operands)]
+    given = {i: each for i, each in enumerate(cotangents) if not isinstance(each, ad.Zero)}
+
+    def transposed(fixed: Sequence[Any], given: dict[int, Array]) -> dict[int, Array]:
+        def used(some: dict[int, Array]) -> dict[int, Array]:
+            results = _scan_of(fixed, params)(some)
+            return {i: results[i] for i in given}
+
+        return jax.linear_transpose(used, linear)(given)[0]
+
+    found = _call_marked(transposed, mark, fixed, given)
+    return [found.get(i) for i in range(len(operands))]
+
+
+def _batch(
+    operands: Sequence[Array], dims: Sequence[Any], mark: Mark, **params: Any
+) -> tuple[list[Array], list[int]]:
+    scan = jax.vmap(functools.partial(scan_p.bind, **params), tuple(dims))
+    results = _call_marked(scan, mark, *operands)
+    return results, [0] * len(results)
+
+
+def _remove_unused(used: list[bool], eqn: Any) -> tuple[list[bool], Any]:
+    needed, smaller = partial_eval.dce_rules[scan_p](used, unmarked(eqn))
+    return needed, smaller and marked(smaller, eqn.params["mark"])
+
+
+def _lower(ctx: Any, *values: Any, mark: Mark, **params: Any) -> Any:
+    implementation = mark.implementation
+
+    def run(*operands: Array) -> list[Array]:
+        try:
+            if implementation != "xla":
+                if ctx.module_context.lowering_parameters.for_export:
+                    raise Unfusable(
+                        "it is being exported, and another process would lack its kernel. "
+                        'Export it with implementation="xla"'
+                    )
+                for platform in ctx.platforms or ctx.module_context.platforms:
+                    check_platform(platform)
+                if device_count(ctx) > 1:
+                    raise Unfusable("it runs on several devices, where only a loop in a shard_map is fused")
+            plan = plan_of(ctx.avals_in, ctx.avals_out, params)
+            return plan.run(implementation != "xla", *operands)
+        except Unfusable as error:
+            report(stays(mark.place, error), implementation)
+            return scan_p.bind(*operands, **params)
+
+    return inline(run, ctx, values)
+
+
+def stays(place: str, error: Unfusable) -> str:
+    return f"The loop at {place} stays a scan, because {error}."
+
+
+def report(message: str, implementation: str | None) -> None:
+    if implementation == "native":
+        raise ValueError(f'implementation="native" cannot be used. {message}') from None
+    warnings.warn(f"jax_haste: {message}", stacklevel=4)
+
+
+_compiled = functools.partial(jax.jit, static_argnames="params")(
+    lambda *operands, params: loop_p.bind(*operands, **dict(params))
+)
+
+
+@loop_p.def_impl
+def _run_eagerly(*operands: Array, **params: Any) -> Any:
+    with jax.disable_jit(False):
+        return _compiled(*operands, params=tuple(params.items()))
+
+
+loop_p.def_effectful_abstract_eval(
+    lambda *avals, mark, **params: scan_p.abstract_eval(*avals, **params)
+)
+ad.primitive_jvps[loop_p] = _jvp
+ad.primitive_transposes[loop_p] = _transpose
+batching.primitive_batchers[loop_p] = _batch
+partial_eval.dce_rules[loop_p] = _remove_unused
+mlir.register_lowering(loop_p, _lower)
