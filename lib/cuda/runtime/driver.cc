@@ -34,10 +34,13 @@ void check(int status, const char* action) {
 }
 
 ContextScope::ContextScope(int device) {
-  int current;
-  if (driver().cuCtxGetDevice(&current) == 0 && current == device) return;
+  // Asking for the device without a context is an error, which compute-sanitizer would report.
+  void* context = nullptr;
+  int current = -1;
+  check(driver().cuCtxGetCurrent(&context), "find the context");
+  if (context) check(driver().cuCtxGetDevice(&current), "find the context's device");
+  if (current == device) return;
   // The context is never released. If nothing else held it, that would unload the kernels.
-  void* context;
   check(driver().cuDevicePrimaryCtxRetain(&context, device), "create a context");
   check(driver().cuCtxPushCurrent(context), "select the device");
   pushed_ = true;

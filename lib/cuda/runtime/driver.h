@@ -50,6 +50,7 @@ struct Driver {
   int (*cuDeviceGetAttribute)(int*, DeviceAttribute, int) = library["cuDeviceGetAttribute"];
 
   int (*cuDevicePrimaryCtxRetain)(void**, int) = library["cuDevicePrimaryCtxRetain"];
+  int (*cuCtxGetCurrent)(void**) = library["cuCtxGetCurrent"];
   int (*cuCtxGetDevice)(int*) = library["cuCtxGetDevice"];
   int (*cuCtxPushCurrent)(void*) = library["cuCtxPushCurrent_v2"];
   int (*cuCtxPopCurrent)(void**) = library["cuCtxPopCurrent_v2"];
