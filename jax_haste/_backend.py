@@ -17,6 +17,11 @@ jax.ffi.register_ffi_target(TARGET, _native.cpu_handler, platform="cpu")
 jax.ffi.register_ffi_target(TARGET, _native.cuda_handlers, platform="CUDA")
 jax.ffi.register_ffi_target_as_batch_partitionable(TARGET)
 
+# The steps that `fuse` generates have a call of their own, which XLA may not partition.
+GENERATED_TARGET = "jax_haste_generated"
+jax.ffi.register_ffi_target(GENERATED_TARGET, _native.generated_cpu_handler, platform="cpu")
+jax.ffi.register_ffi_target(GENERATED_TARGET, _native.cuda_handlers, platform="CUDA")
+
 LIMITS = contextvars.ContextVar("limits", default="")
 
 

@@ -11,11 +11,14 @@ from jax.extend import core, source_info_util
 
 from jax_haste import _backend, _checks
 from jax_haste._compiler import loop
-from jax_haste._compiler.graph import Unfusable
-from jax_haste._compiler.plan import Plan, check_platform, plan_of
+from jax_haste._compiler.graph import Mark, Unfusable
+from jax_haste._compiler.plan import Plan, plan_of
 
 _ARRAYS = (jax.Array, np.ndarray, np.generic, jax.ShapeDtypeStruct)
 _warned: weakref.WeakSet[Any] = weakref.WeakSet()
+
+# So that the loop of `scan` is said to be at its caller's line.
+source_info_util.register_exclusion(__file__)
 
 
 def _split(tree: Any) -> tuple[list[Any], Callable[[Any], Any]]:
@@ -56,7 +59,11 @@ def _plan(eqn: Any) -> Plan:
 
 
 def _place(eqn: Any) -> str:
-    return eqn.params["mark"].place if "mark" in eqn.params else source_info_util.summarize(eqn.source_info)
+    return (
+        eqn.params["mark"].place
+        if "mark" in eqn.params
+        else source_info_util.summarize(eqn.source_info)
+    )
 
 
 def _run_fused(
@@ -71,7 +78,7 @@ def _run_fused(
         except Unfusable as error:
             faults.append(loop.stays(_place(eqn), error))
             return eqn
-        return loop.marked(eqn, loop.Mark(implementation, _place(eqn)))
+        return loop.marked(eqn, Mark(implementation, _place(eqn), _backend.LIMITS.get()))
 
     fused = loop.replace_scans(jaxpr, replace, nested)
     if fused is jaxpr and (implementation == "native" or owner not in _warned):
@@ -127,12 +134,12 @@ def explain(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> str:
     def describe(eqn: Any) -> Any:
         try:
             plan = _plan(eqn)
-            check_platform(platform)
+            kernels = plan.kernels(platform, Mark(None, _place(eqn), _backend.LIMITS.get()))
         except Unfusable as error:
             lines.append(loop.stays(_place(eqn), error))
         else:
             lines.append(f"The loop at {_place(eqn)}, with T={plan.step.length}, is fused:")
-            lines.extend(f"  native ({platform}) kernel: {p.summary}" for p in plan.programs.values())
+            lines.extend(f"  {kernel}" for kernel in kernels)
         return eqn
 
     loop.replace_scans(_trace(fn, args, kwargs)[0], describe, nested=True)

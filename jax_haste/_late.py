@@ -24,7 +24,11 @@ class Gpu(NamedTuple):
 def inline(function: Callable[..., list[Array]], ctx: Any, values: Sequence[Any]) -> Any:
     """Lowers a primitive to a JAX function. 64 bits stay, though x64 may be off by now."""
     dtypes = {str(aval.dtype) for aval in (*ctx.avals_in, *ctx.avals_out)}
-    with jax.enable_x64() if dtypes & {"float64", "int64", "uint64", "complex128"} else contextlib.nullcontext():
+    with (
+        jax.enable_x64()
+        if dtypes & {"float64", "int64", "uint64", "complex128"}
+        else contextlib.nullcontext()
+    ):
         return mlir.lower_fun(function, multiple_results=True)(ctx, *values)
 
 

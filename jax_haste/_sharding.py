@@ -25,22 +25,23 @@ def device_count(ctx: Any) -> int:
     return math.prod(n for axis, n in context.mesh.shape.items() if axis not in context.manual_axes)
 
 
+def _varying(aval: Any) -> frozenset[Any]:
+    return aval.manual_axis_type.varying
+
+
+def vary_like(array: Any, *avals: Any) -> Any:
+    """Under shard_map, marks an array as varying over every axis that one of the types does."""
+    missing = frozenset().union(*map(_varying, avals)) - _varying(jax.typeof(array))
+    return jax.lax.pcast(array, tuple(missing), to="varying") if missing else array
+
+
 def vary_together(tree: Tree) -> Tree:
     """Under shard_map, marks all arrays as varying over every axis that one varies over.
 
     The transpose of this is the sum of the gradients of replicated weights.
     """
-
-    def varying(leaf: Any) -> frozenset[Any]:
-        return jax.typeof(leaf).manual_axis_type.varying
-
-    axes = frozenset().union(*map(varying, jax.tree.leaves(tree)))
-
-    def vary(leaf: Any) -> Any:
-        missing = tuple(axes - varying(leaf))
-        return jax.lax.pcast(leaf, missing, to="varying") if missing else leaf
-
-    return jax.tree.map(vary, tree)
+    avals = list(map(jax.typeof, jax.tree.leaves(tree)))
+    return jax.tree.map(lambda leaf: vary_like(leaf, *avals), tree)
 
 
 class BatchSharding:

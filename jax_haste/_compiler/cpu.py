@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import math
 import os
 import shlex
 import subprocess
@@ -14,19 +13,17 @@ import numpy as np
 from jax import Array
 
 from jax_haste import _native
-from jax_haste._compiler import emit
-from jax_haste._compiler.graph import Unfusable
+from jax_haste._backend import GENERATED_TARGET
+from jax_haste._compiler import cpu_source
+from jax_haste._compiler.graph import Mark, Unfusable
 from jax_haste._compiler.program import Program
 from jax_haste._compiler.stages import Stage
 from jax_haste._compiler.timeline import Timeline
 
-TARGET = "jax_haste_generated"
 _FLAGS = (
     *("-std=c++17", "-O2", "-march=native", "-ftree-vectorize", "-fno-math-errno"),
     *("-ffp-contract=fast", "-fvisibility=hidden", "-fPIC", "-DHASTE_ISA=generated"),
 )
-
-jax.ffi.register_ffi_target(TARGET, _native.generated_cpu_handler, platform="cpu")
 
 
 def _compile(compiler: str, *arguments: str | Path) -> bytes:
@@ -48,11 +45,14 @@ def _identity(compiler: str) -> str:
     return hashlib.sha256(b"".join(sorted(macros.splitlines()))).hexdigest()
 
 
-def check_compiler() -> str:
-    """Returns the compiler's command. Raises Unfusable if it does not run."""
-    compiler = os.environ.get("CXX") or "c++"
-    _identity(compiler)
-    return compiler
+def _compiler() -> str:
+    return os.environ.get("CXX") or "c++"
+
+
+def check(program: Program, mark: Mark) -> str:
+    """Says what would run the program. Raises Unfusable if nothing can."""
+    _identity(_compiler())
+    return f"a loop compiled by `{_compiler()}`"
 
 
 @functools.cache
@@ -71,27 +71,28 @@ def _load(compiler: str, source: str) -> str:
                 (folder / path).write_text(text)
             _compile(compiler, f"-I{folder}", "-shared", folder / "step.cc", "-o", library)
             _native.cache_write(key, library.read_bytes())
-        _native.load_generated(name, str(library))
+        _native.load_cpu_step(name, str(library))
     return name
 
 
 def run_program(
-    program: Program, stage: Stage, timeline: Timeline, initial: list[Array]
+    program: Program, mark: Mark, stage: Stage, timeline: Timeline, initial: list[Array]
 ) -> tuple[list[Array], list[Array]]:
     """lib/cpu/generated.h describes the buffers."""
-    name = _load(check_compiler(), emit.source_of(program))
-    sequences = math.prod(program.batch)
-    groups = math.prod(program.batch[axis] for axis in program.group_axes)
+    name = _load(_compiler(), cpu_source.source_of(program))
+    sequences, groups = program.sequences, program.groups
     operands = [
-        program.recurrent(timeline, emit.width_of(program)),
+        program.recurrent(timeline, cpu_source.width_of(program)),
         *map(program.to_buffer, program.states, initial),
         *(program.to_buffer(planes, timeline[value]) for value, planes in program.inputs),
     ]
     shapes = [(1, sequences, program.size_of(planes)) for planes in program.states]
     shapes += [(timeline.length, sequences, program.size_of(planes)) for planes in program.outputs]
-    workspace = _native.generated_workspace_bytes(name, groups, sequences // groups)
+    workspace = _native.cpu_step_workspace_bytes(name, groups, sequences // groups)
     types = [jax.ShapeDtypeStruct(shape, program.real) for shape in shapes]
-    *buffers, _ = jax.ffi.ffi_call(TARGET, [*types, jax.ShapeDtypeStruct((workspace,), np.uint8)])(
+    *buffers, _ = jax.ffi.ffi_call(
+        GENERATED_TARGET, [*types, jax.ShapeDtypeStruct((workspace,), np.uint8)]
+    )(
         *operands,
         name=name,
         groups=np.int64(groups),

@@ -42,7 +42,7 @@ class Value:
 class Op:
     eqn: Any
     inputs: list[Value]
-    source: Any
+    sources: tuple[Any, ...]  # its own place in the code, and then those of the calls around it
     order: int
     outputs: list[Value] = field(default_factory=list)
 
@@ -66,8 +66,20 @@ class Unfusable(Exception):
 
     def __init__(self, reason: str, op: Op | None = None):
         if op is not None:
-            reason = f"`{op.name}` at {source_info_util.summarize(op.source)} {reason}"
+            # Inside one of JAX's own functions, an operation has no line of the user's.
+            place = next(
+                filter(None, map(source_info_util.summarize, op.sources)), "an unknown line"
+            )
+            reason = f"`{op.name}` at {place} {reason}"
         super().__init__(reason)
+
+
+class Mark(NamedTuple):
+    """What `fuse` attaches to a scan, and hands on to its derivatives."""
+
+    implementation: str | None
+    place: str  # the file and line of the user's scan
+    limits: str  # see _backend.restricted
 
 
 class Carry(NamedTuple):
@@ -119,7 +131,9 @@ class _Flattener:
     def __init__(self) -> None:
         self._orders = itertools.count()
 
-    def inline(self, jaxpr: Any, arguments: Sequence[Value], source: Any = None) -> list[Value]:
+    def inline(
+        self, jaxpr: Any, arguments: Sequence[Value], sources: tuple[Any, ...] = ()
+    ) -> list[Value]:
         constants = getattr(jaxpr, "consts", ())
         jaxpr = getattr(jaxpr, "jaxpr", jaxpr)
         values = dict(zip(jaxpr.invars, arguments, strict=True))
@@ -132,15 +146,13 @@ class _Flattener:
 
         for eqn in jaxpr.eqns:
             inputs = list(map(read, eqn.invars))
-            op = Op(eqn, inputs, source or eqn.source_info, next(self._orders))
+            op = Op(eqn, inputs, (eqn.source_info, *sources), next(self._orders))
             values.update(zip(eqn.outvars, self._results(op), strict=True))
         return list(map(read, jaxpr.outvars))
 
     def _results(self, op: Op) -> list[Value]:
         if op.name in _CALLS:
-            # JAX traces its own jitted functions once, so their lines may be another caller's.
-            shared = op.name == "jit" and op.params["inline"] is True
-            return self.inline(op.params[_CALLS[op.name]], op.inputs, op.source if shared else None)
+            return self.inline(op.params[_CALLS[op.name]], op.inputs, op.sources)
         if op.name in _IDENTITIES:
             return op.inputs
         if op.name == "convert_element_type" and not op.inputs[0].shape:
@@ -155,8 +167,9 @@ class _Flattener:
         return op.outputs
 
     def _trace(self, op: Op, function: Callable[..., Any], *values: Value) -> list[Value]:
-        jaxpr = jax.make_jaxpr(function)(*(value.aval for value in values))
-        return self.inline(jaxpr, values, op.source)
+        with source_info_util.user_context(op.sources[0].traceback):
+            jaxpr = jax.make_jaxpr(function)(*(value.aval for value in values))
+        return self.inline(jaxpr, values, op.sources)
 
     def _product_of_parts(self, dot: Op) -> list[Value] | None:
         """Rewrites `concatenate([x, h]) @ W` as a sum of products, so that x's can be hoisted."""
@@ -171,7 +184,9 @@ class _Flattener:
         def summed(weights: Array, *parts: Array) -> Array:
             sizes = [part.shape[axis] for part in parts]
             blocks = lax.split(weights, sizes, contracted[side][contracted[1 - side].index(axis)])
-            return functools.reduce(lax.add, map(functools.partial(_times, dot, side), parts, blocks))
+            return functools.reduce(
+                lax.add, map(functools.partial(_times, dot, side), parts, blocks)
+            )
 
         return self._trace(dot, summed, dot.inputs[side], *joined.inputs)
 
@@ -196,8 +211,10 @@ class _Flattener:
 def step_of(operands: Sequence[Any], results: Sequence[Any], params: Mapping[str, Any]) -> Step:
     """Takes the avals of a scan's operands and results, and its parameters."""
     body, length = params["jaxpr"], params["length"]
-    if body.effects:
-        raise Unfusable("its step has side effects")
+    # Collectives over the devices of a shard_map count as effects, but may be reordered.
+    manual = {axis for aval in operands for axis in aval.sharding.mesh.manual_axes}
+    if any(getattr(effect, "name", None) not in manual for effect in body.effects):
+        raise Unfusable("its step has side effects or collectives")
     sizes = [length, *(size for aval in (*operands, *results) for size in aval.shape)]
     if not all(isinstance(size, int) for size in sizes):
         raise Unfusable("it has symbolic sizes")

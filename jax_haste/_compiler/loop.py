@@ -8,7 +8,7 @@ only what will really run.
 import functools
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 from jax import Array
@@ -16,16 +16,10 @@ from jax.extend import core
 from jax.extend.core.primitives import scan_p
 from jax.interpreters import ad, batching, mlir, partial_eval
 
-from jax_haste._compiler.graph import Unfusable
-from jax_haste._compiler.plan import check_platform, plan_of
+from jax_haste._compiler.graph import Mark, Unfusable
+from jax_haste._compiler.plan import plan_of
 from jax_haste._late import inline
 from jax_haste._sharding import device_count
-
-
-class Mark(NamedTuple):
-    implementation: str | None
-    place: str  # the file and line of the user's scan
-
 
 loop_p = core.Primitive("haste_loop")
 loop_p.multiple_results = True
@@ -53,7 +47,10 @@ def replace_scans(jaxpr: Any, replace: Callable[[Any], Any], nested: bool) -> An
         is_scan = eqn.primitive in (scan_p, loop_p)
         if nested or not is_scan:
             params = {name: within(param) for name, param in eqn.params.items()}
-            if any(a is not b for a, b in zip(*map(core.jaxprs_in_params, (params, eqn.params)), strict=True)):
+            if any(
+                a is not b
+                for a, b in zip(*map(core.jaxprs_in_params, (params, eqn.params)), strict=True)
+            ):
                 eqn = eqn.replace(params=params)
         return replace(eqn) if is_scan else eqn
 
@@ -95,9 +92,7 @@ def _jvp(
     ]
 
 
-def _transpose(
-    cotangents: Sequence[Any], *operands: Any, mark: Mark, **params: Any
-) -> list[Any]:
+def _transpose(cotangents: Sequence[Any], *operands: Any, mark: Mark, **params: Any) -> list[Any]:
     linear = {i: each.aval for i, each in enumerate(operands) if ad.is_undefined_primal(each)}
     fixed = [None if i in linear else each for i, each in enumerate(operands)]
     given = {i: each for i, each in enumerate(cotangents) if not isinstance(each, ad.Zero)}
@@ -126,25 +121,24 @@ def _remove_unused(used: list[bool], eqn: Any) -> tuple[list[bool], Any]:
     return needed, smaller and marked(smaller, eqn.params["mark"])
 
 
-def _lower(ctx: Any, *values: Any, mark: Mark, **params: Any) -> Any:
-    implementation = mark.implementation
+def _check_lowering(ctx: Any) -> None:
+    if ctx.module_context.lowering_parameters.for_export:
+        raise Unfusable(
+            "it is being exported, and another process would lack its kernel. "
+            'Export it with implementation="xla"'
+        )
+    if device_count(ctx) > 1:
+        raise Unfusable("it runs on several devices, where only a loop in a shard_map is fused")
 
+
+def _lower(platform: str, ctx: Any, *values: Any, mark: Mark, **params: Any) -> Any:
     def run(*operands: Array) -> list[Array]:
         try:
-            if implementation != "xla":
-                if ctx.module_context.lowering_parameters.for_export:
-                    raise Unfusable(
-                        "it is being exported, and another process would lack its kernel. "
-                        'Export it with implementation="xla"'
-                    )
-                for platform in ctx.platforms or ctx.module_context.platforms:
-                    check_platform(platform)
-                if device_count(ctx) > 1:
-                    raise Unfusable("it runs on several devices, where only a loop in a shard_map is fused")
-            plan = plan_of(ctx.avals_in, ctx.avals_out, params)
-            return plan.run(implementation != "xla", *operands)
+            if mark.implementation != "xla":
+                _check_lowering(ctx)
+            return plan_of(ctx.avals_in, ctx.avals_out, params).run(platform, mark, *operands)
         except Unfusable as error:
-            report(stays(mark.place, error), implementation)
+            report(stays(mark.place, error), mark.implementation)
             return scan_p.bind(*operands, **params)
 
     return inline(run, ctx, values)
@@ -178,4 +172,6 @@ ad.primitive_jvps[loop_p] = _jvp
 ad.primitive_transposes[loop_p] = _transpose
 batching.primitive_batchers[loop_p] = _batch
 partial_eval.dce_rules[loop_p] = _remove_unused
-mlir.register_lowering(loop_p, _lower)
+mlir.register_lowering(loop_p, functools.partial(_lower, "other"))
+for _platform in ("cpu", "cuda"):
+    mlir.register_lowering(loop_p, functools.partial(_lower, _platform), platform=_platform)

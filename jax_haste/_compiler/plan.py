@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jax_haste._compiler import cpu
-from jax_haste._compiler.graph import Step, Unfusable, Value, step_of
+from jax_haste._compiler import cpu, cuda
+from jax_haste._compiler.graph import Mark, Step, Unfusable, Value, step_of
 from jax_haste._compiler.planes import program_of
 from jax_haste._compiler.program import Program
 from jax_haste._compiler.stages import Stage, stages_of
 from jax_haste._compiler.timeline import Timeline, needs_loop, run_stages, scan_stage
+
+_BACK_ENDS = {"cpu": cpu, "cuda": cuda}
 
 
 class Plan(NamedTuple):
@@ -19,11 +21,24 @@ class Plan(NamedTuple):
     stages: list[Stage]
     programs: dict[Value, Program]  # by the first carry of their stages
 
-    def run(self, native: bool, *operands: Array) -> list[Array]:
+    def kernels(self, platform: str, mark: Mark) -> list[str]:
+        """Describes what would run each program. Raises Unfusable if one cannot run."""
+        if platform not in _BACK_ENDS and mark.implementation == "native":
+            raise Unfusable("there are kernels only for CPUs and NVIDIA GPUs")
+        if platform not in _BACK_ENDS or mark.implementation == "xla":
+            return [f"{program.summary}: xla (lax.scan)" for program in self.programs.values()]
+        return [
+            f"{program.summary}: native ({platform}), {_BACK_ENDS[platform].check(program, mark)}"
+            for program in self.programs.values()
+        ]
+
+    def run(self, platform: str, mark: Mark, *operands: Array) -> list[Array]:
+        self.kernels(platform, mark)
+
         def run_stage(stage: Stage, timeline: Timeline, initial: list[Array]) -> Any:
             program = self.programs.get(stage.carries[0].value)
-            if native and program:
-                return cpu.run_program(program, stage, timeline, initial)
+            if program and platform in _BACK_ENDS and mark.implementation != "xla":
+                return _BACK_ENDS[platform].run_program(program, mark, stage, timeline, initial)
             return scan_stage(stage, timeline, initial)
 
         return run_stages(self.step, self.stages, run_stage, *operands)
@@ -46,10 +61,3 @@ def plan_of(operands: Sequence[Any], results: Sequence[Any], params: Mapping[str
             if not _is_bookkeeping(stage):
                 raise
     return Plan(step, stages, programs)
-
-
-def check_platform(platform: str) -> None:
-    """Raises Unfusable unless generated kernels can run there."""
-    if platform != "cpu":
-        raise Unfusable(f"kernels are generated only for CPUs, and this is for {platform}")
-    cpu.check_compiler()

@@ -14,7 +14,8 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jax_haste._compiler.emit import ELEMENTWISE
+from jax_haste import _checks
+from jax_haste._compiler.expressions import ELEMENTWISE
 from jax_haste._compiler.graph import Op, Unfusable, Value, free_axes, weight_side
 from jax_haste._compiler.program import PLAIN, UNITS, Block, Node, Planes, Program
 from jax_haste._compiler.stages import ADDITIONS, Stage
@@ -59,7 +60,9 @@ class _Builder:
 
     def counts(self, axes: Sequence[int], shape: Sequence[int]) -> list[int]:
         """How many nodes an array has along each axis."""
-        if any(axis == UNITS and size % self.hidden for axis, size in zip(axes, shape, strict=True)):
+        if any(
+            axis == UNITS and size % self.hidden for axis, size in zip(axes, shape, strict=True)
+        ):
             raise Unfusable(_MIXES_UNITS)
         counts = [
             size // self.hidden if axis == UNITS else size if axis == PLAIN else 1
@@ -99,7 +102,9 @@ class _Builder:
         """The axes of an array of this shape, on which the operands from the loop must agree."""
         known: dict[int, int] = {}
         for value in filter(self.planes.__contains__, op.inputs):
-            for i, (axis, size) in enumerate(zip(self.planes[value].axes, value.shape, strict=True)):
+            for i, (axis, size) in enumerate(
+                zip(self.planes[value].axes, value.shape, strict=True)
+            ):
                 if size > 1 and known.setdefault(i, axis) != axis:
                     raise Unfusable(_MIXES_SEQUENCES if max(axis, known[i]) >= 0 else _MIXES_UNITS)
         if len(labels := [axis for axis in known.values() if axis != PLAIN]) > len(set(labels)):
@@ -121,7 +126,11 @@ class _Builder:
 
     def apply(self, op: Op) -> None:
         try:
-            rule = self.elementwise if op.name in ELEMENTWISE or op.name in ADDITIONS else getattr(self, f"_{op.name}", None)
+            rule = (
+                self.elementwise
+                if op.name in ELEMENTWISE or op.name in ADDITIONS
+                else getattr(self, f"_{op.name}", None)
+            )
             if rule is None:
                 raise Unfusable("depends on the carry and feeds it, and has no kernel")
             for value in op.inputs + op.outputs:
@@ -130,7 +139,9 @@ class _Builder:
             results = rule(op)
         except Unfusable as error:
             raise Unfusable(str(error), op) from None
-        self.planes.update(zip(op.outputs, [results] if isinstance(results, Planes) else results, strict=True))
+        self.planes.update(
+            zip(op.outputs, [results] if isinstance(results, Planes) else results, strict=True)
+        )
 
     def elementwise(self, op: Op, combine: Any = None) -> Planes:
         if combine is None:
@@ -142,11 +153,15 @@ class _Builder:
         return Planes(tuple(axes), _grid(operands[0].shape, nodes))
 
     def _select_n(self, op: Op) -> Planes:
-        return self.elementwise(op, lambda *nodes: self.node("where", nodes[0], nodes[-1], nodes[1]))
+        return self.elementwise(
+            op, lambda *nodes: self.node("where", nodes[0], nodes[-1], nodes[1])
+        )
 
     def _round(self, op: Op) -> Planes:
         to_even = op.params["rounding_method"].name == "TO_NEAREST_EVEN"
-        return self.elementwise(op, functools.partial(self.node, "round_to_even" if to_even else "round_away"))
+        return self.elementwise(
+            op, functools.partial(self.node, "round_to_even" if to_even else "round_away")
+        )
 
     def _integer_pow(self, op: Op) -> Planes:
         def power(x: Node, n: int) -> Node:
@@ -186,12 +201,14 @@ class _Builder:
         source = self.planes[op.inputs[0]]
         triples = zip(places, source.axes, op.inputs[0].shape, strict=True)
         axes = self.completed({place: axis for place, axis, size in triples if size > 1}, shape)
-        nodes = np.expand_dims(source.nodes.transpose(np.argsort(places)), free_axes(len(shape), places))
+        nodes = np.expand_dims(
+            source.nodes.transpose(np.argsort(places)), free_axes(len(shape), places)
+        )
         return Planes(tuple(axes), np.broadcast_to(nodes, self.counts(axes, shape)))
 
     def _reshape(self, op: Op) -> Planes:
         source, shape = self.planes[op.inputs[0]], op.outputs[0].shape
-        if op.params.get("dimensions") is not None:
+        if op.name == "reshape" and op.params["dimensions"] is not None:
             source = source.transposed(op.params["dimensions"])
         # An axis is known by its stride and its size, which for units is at least H.
         sizes = [
@@ -203,11 +220,15 @@ class _Builder:
             if axis != PLAIN:
                 stride = math.prod(sizes[i + 1 :])
                 places = [
-                    j for j, size in enumerate(shape)
-                    if math.prod(shape[j + 1 :]) == stride and (size % self.hidden == 0 if axis == UNITS else size == sizes[i])
+                    j
+                    for j, size in enumerate(shape)
+                    if math.prod(shape[j + 1 :]) == stride
+                    and (size % self.hidden == 0 if axis == UNITS else size == sizes[i])
                 ]
                 if not places:
-                    raise Unfusable(_MIXES_UNITS if axis == UNITS else "merges or splits a batch axis")
+                    raise Unfusable(
+                        _MIXES_UNITS if axis == UNITS else "merges or splits a batch axis"
+                    )
                 axes[places[0]] = axis
         return Planes(tuple(axes), source.nodes.reshape(self.counts(axes, shape)))
 
@@ -296,7 +317,10 @@ class _Builder:
         weights, source = op.inputs[side], self.planes[op.inputs[1 - side]]
         contracted, batch = op.params["dimension_numbers"]
         # On both sides the axes of units go last, so that the others number the planes.
-        pairs = sorted(zip(contracted[1 - side], contracted[side], strict=True), key=lambda pair: source.axes[pair[0]])
+        pairs = sorted(
+            zip(contracted[1 - side], contracted[side], strict=True),
+            key=lambda pair: source.axes[pair[0]],
+        )
         labels = [source.axes[own] for own, _ in pairs]
         if any(axis >= 0 for axis in labels):
             raise Unfusable(_MIXES_SEQUENCES)
@@ -312,18 +336,29 @@ class _Builder:
 
         columns = sorted(range(len(free)), key=new_axes.__getitem__)
         counts = [self.counts(new_axes, sizes)[i] for i in columns]
-        rest = [*batch[1 - side], *free_axes(len(source.axes), contracted[1 - side], batch[1 - side])]
+        rest = [
+            *batch[1 - side],
+            *free_axes(len(source.axes), contracted[1 - side], batch[1 - side]),
+        ]
         axes, nodes = source.transposed([*rest, *(own for own, _ in pairs)])
         rows = nodes.reshape(math.prod(nodes.shape[: len(rest)]), -1)
         order = (*(i for _, i in groups + pairs), *(free[i] for i in columns))
         own = [size if i in dict(groups) else 1 for i, size in enumerate(self.batch)]
         shape = (*own, rows.shape[1], self.hidden, math.prod(counts), self.hidden)
         products = (
-            self.node("product", *row, detail=tuple(Block(weights, order, shape, i, column) for i in range(len(row))), per_unit=True)
+            self.node(
+                "product",
+                *row,
+                detail=tuple(Block(weights, order, shape, i, column) for i in range(len(row))),
+                per_unit=True,
+            )
             for row in rows
             for column in range(math.prod(counts))
         )
-        result = Planes((*axes[: len(rest)], *(new_axes[i] for i in columns)), _grid((*nodes.shape[: len(rest)], *counts), products))
+        result = Planes(
+            (*axes[: len(rest)], *(new_axes[i] for i in columns)),
+            _grid((*nodes.shape[: len(rest)], *counts), products),
+        )
         shared, ours = list(range(len(groups))), list(range(len(groups), len(rest)))
         theirs = (len(rest) + np.argsort(columns)).tolist()
         return result.transposed(shared + (ours + theirs if side else theirs + ours))
@@ -332,28 +367,58 @@ class _Builder:
 def _guesses(shape: tuple[int, ...]) -> Iterator[tuple[int, list[int]]]:
     """H and the axes that a carry of this shape may have, from the likeliest on."""
     others = [i for i, size in enumerate(shape) if 1 < size <= MAX_PLANES]
-    for stacked, parts, units in itertools.product([None, *others], range(1, 7), range(len(shape))[::-1]):
+    for stacked, parts, units in itertools.product(
+        [None, *others], range(1, 7), range(len(shape))[::-1]
+    ):
         if units != stacked and shape[units] % parts == 0 and shape[units] > parts:
             numbers = itertools.count()
-            yield shape[units] // parts, [
-                UNITS if i == units else PLAIN if size == 1 or i == stacked else next(numbers)
-                for i, size in enumerate(shape)
-            ]
+            yield (
+                shape[units] // parts,
+                [
+                    UNITS if i == units else PLAIN if size == 1 or i == stacked else next(numbers)
+                    for i, size in enumerate(shape)
+                ],
+            )
 
 
-def _axes_like(shape: tuple[int, ...], model: tuple[int, ...], axes: list[int], hidden: int) -> list[int]:
+def _axes_like(
+    shape: tuple[int, ...], model: tuple[int, ...], axes: list[int], hidden: int
+) -> list[int]:
     """The axes of another carry, given those of the largest."""
     batch = [(axis, size) for axis, size in zip(axes, model, strict=True) if axis >= 0]
     if len(shape) == len(model):
-        found = [PLAIN if axis == UNITS and size % hidden else axis for axis, size in zip(axes, shape, strict=True)]
+        found = [
+            PLAIN if axis == UNITS and size % hidden else axis
+            for axis, size in zip(axes, shape, strict=True)
+        ]
     else:  # Its batch axes come first, and at most one axis after them.
-        found = [axis for axis, _ in batch] + [UNITS if shape and shape[-1] % hidden == 0 else PLAIN] * (len(shape) > len(batch))
-    if len(found) != len(shape) or [pair for pair in zip(found, shape, strict=True) if pair[0] >= 0] != batch:
+        found = [axis for axis, _ in batch] + [
+            UNITS if shape and shape[-1] % hidden == 0 else PLAIN
+        ] * (len(shape) > len(batch))
+    if (
+        len(found) != len(shape)
+        or [pair for pair in zip(found, shape, strict=True) if pair[0] >= 0] != batch
+    ):
         raise Unfusable(f"its carries of shapes {model} and {shape} have different batch axes")
     return found
 
 
-def _build(stage: Stage, model: tuple[int, ...], hidden: int, axes: list[int], progress: list[Op]) -> Program:
+def _dtype_of(stage: Stage) -> np.dtype:
+    """One that holds every value of the stage."""
+    names = {value.aval.dtype.name for value in stage.values + stage.inputs} - {"bool"}
+    return jnp.dtype(
+        names.pop() if len(names) == 1 else "float64" if "float64" in names else "float32"
+    )
+
+
+def _is_exact(stage: Stage) -> bool:
+    given = [op.params["precision"] for op in stage.ops if op.name == "dot_general"]
+    return any(each is not None and _checks.precision(each)[1] for each in given)
+
+
+def _build(
+    stage: Stage, model: tuple[int, ...], hidden: int, axes: list[int], progress: list[Op]
+) -> Program:
     batch = tuple(size for axis, size in zip(axes, model, strict=True) if axis >= 0)
     builder = _Builder(hidden, batch)
     for index, (value, _) in enumerate(stage.carries):
@@ -364,15 +429,18 @@ def _build(stage: Stage, model: tuple[int, ...], hidden: int, axes: list[int], p
     for op in stage.ops:
         builder.apply(op)
         progress.append(op)
-    states, nexts = ([builder.planes[value] for value in side] for side in zip(*stage.carries, strict=True))
+    states, nexts = (
+        [builder.planes[value] for value in side] for side in zip(*stage.carries, strict=True)
+    )
     if any(old.axes != new.axes for old, new in zip(states, nexts, strict=True)):
         raise Unfusable("its step exchanges the axes of a carry")
     outputs = [builder.planes[value] for value in stage.outputs]
     roots = [node for planes in nexts + outputs for node in planes.nodes.flat]
-    is_double = any(value.aval.dtype == jnp.float64 for value in stage.values + stage.inputs)
     inputs = [(value, planes) for (value, _), planes in builder.inputs.items()]
-    real, nodes = np.dtype("float64" if is_double else "float32"), list(builder.nodes.values())
-    program = Program(hidden, batch, real, states, nexts, inputs, outputs, nodes)
+    nodes = list(builder.nodes.values())
+    program = Program(
+        hidden, batch, _dtype_of(stage), _is_exact(stage), states, nexts, inputs, outputs, nodes
+    )
     program = program._replace(nodes=program.needed_for(roots))
     if any(set(product.arguments) != set(program.operands) for product in program.products):
         dot = next(op for op in reversed(stage.ops) if op.name == "dot_general")

@@ -12,6 +12,8 @@ import numpy as np
 from jax import Array
 
 from jax_haste._compiler.graph import Value
+from jax_haste._parameters import real_of
+from jax_haste._sharding import vary_like
 
 # What an axis of an array is, if it is not the batch axis of some number from 0 up.
 UNITS = -1  # whole planes, one after another
@@ -20,7 +22,7 @@ PLAIN = -2  # an axis along which each index has nodes of its own
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """`kind` names an elementwise function that emit.py knows, or one of these, with a `detail`:
+    """`kind` names an elementwise function that expressions.py knows, or one of these, with a `detail`:
 
     state, input: which carry or input it is, and which of its nodes
     constant: the number
@@ -66,12 +68,26 @@ class Block(NamedTuple):
 class Program(NamedTuple):
     hidden: int
     batch: tuple[int, ...]
-    real: np.dtype  # what it computes in
+    dtype: np.dtype
+    exact: bool  # whether a product asks for true float32
     states: list[Planes]
     nexts: list[Planes]
     inputs: list[tuple[Value, Planes]]
     outputs: list[Planes]
     nodes: list[Node]  # each after its arguments
+
+    @property
+    def real(self) -> np.dtype:
+        """What it computes in."""
+        return real_of(self.dtype)
+
+    @property
+    def groups(self) -> int:
+        return math.prod(self.batch[axis] for axis in self.group_axes)
+
+    @property
+    def sequences(self) -> int:
+        return math.prod(self.batch)
 
     @property
     def products(self) -> list[Node]:
@@ -90,7 +106,7 @@ class Program(NamedTuple):
     @property
     def summary(self) -> str:
         states = sum(planes.nodes.size for planes in self.states)
-        sizes = f"{self.real}, N={math.prod(self.batch)}, H={self.hidden}, states={states}"
+        sizes = f"{self.dtype}, N={self.sequences}, H={self.hidden}, states={states}"
         rows, columns = (len(nodes) * self.hidden for nodes in (self.operands, self.products))
         return f"{sizes}, " + (f"R of {rows} x {columns}" if rows else "no product")
 
@@ -113,7 +129,11 @@ class Program(NamedTuple):
         labels, shape = [PLAIN], [-1]
         for label, size in zip(planes.axes, planes.nodes.shape, strict=True):
             labels += [PLAIN, UNITS] if label == UNITS else [label]
-            shape += [size, self.hidden] if label == UNITS else [size if label < 0 else self.batch[label]]
+            shape += (
+                [size, self.hidden]
+                if label == UNITS
+                else [size if label < 0 else self.batch[label]]
+            )
         ranks = [*dict.fromkeys([*self.group_axes, *range(len(self.batch))]), PLAIN, UNITS]
         return shape, [0, *sorted(range(1, len(labels)), key=lambda i: ranks.index(labels[i]))]
 
@@ -124,7 +144,9 @@ class Program(NamedTuple):
         steps, size = len(array), self.size_of(planes)
         if planes.per_sequence:
             axes = list(dict.fromkeys([*self.group_axes, *range(len(self.batch))]))
-            array = array.reshape(steps, *(self.batch[a] if a in planes.axes else 1 for a in axes), size)
+            array = array.reshape(
+                steps, *(self.batch[a] if a in planes.axes else 1 for a in axes), size
+            )
             array = jnp.broadcast_to(array, (steps, *(self.batch[a] for a in axes), size))
         return array.reshape(steps, -1, size)
 
@@ -132,7 +154,7 @@ class Program(NamedTuple):
         """Returns an array of the shape and dtype of `like`, with a leading axis of steps."""
         shape, order = self._memory_order(planes)
         array = buffer.reshape([shape[i] for i in order]).transpose(np.argsort(order).tolist())
-        return array.reshape(len(buffer), *like.shape).astype(like.aval.dtype)
+        return vary_like(array.reshape(len(buffer), *like.shape).astype(like.aval.dtype), like.aval)
 
     def recurrent(self, arrays: Any, width: int) -> Array:
         """R as [groups, operands * width, products * width]. `arrays` maps Values to arrays."""
@@ -142,7 +164,7 @@ class Program(NamedTuple):
             weights = jnp.transpose(arrays[block.weights], block.order).reshape(block.shape)
             square = weights[..., block.row, :, block.column, :].astype(self.real)
             square = jnp.broadcast_to(square, (*groups, self.hidden, self.hidden))
-            square = square.reshape(math.prod(groups), self.hidden, self.hidden)
+            square = square.reshape(self.groups, self.hidden, self.hidden)
             return jnp.pad(square, [(0, 0)] + [(0, width - self.hidden)] * 2)
 
         def between(operand: Node, product: Node) -> Array:

@@ -41,8 +41,12 @@ class Stage(NamedTuple):
     def is_sum(self) -> bool:
         """Whether this is one carry that adds up its inputs, and that no step reads."""
         own = set(self.values)
-        return len(self.carries) == 1 and not self.outputs and all(
-            op.name in ADDITIONS and sum(v in own for v in op.inputs) == 1 for op in self.ops
+        return (
+            len(self.carries) == 1
+            and not self.outputs
+            and all(
+                op.name in ADDITIONS and sum(v in own for v in op.inputs) == 1 for op in self.ops
+            )
         )
 
 

@@ -19,7 +19,7 @@ TEMPORARY_BYTES = 1 << 30
 _LINEAR = (
     *ADDITIONS,
     *("sub", "neg", "reduce_sum", "transpose", "reshape", "squeeze", "broadcast_in_dim"),
-    *("concatenate", "split", "slice", "pad", "rev"),
+    *("concatenate", "split", "slice", "pad", "rev", "psum_invariant"),
 )
 
 # Takes a stage through all steps, from its initial carries. Returns its final carries and outputs.

@@ -29,6 +29,7 @@ namespace haste {
 struct CellDefaults {
   static constexpr int kStates = 1;
   static constexpr int kNorms = 0;                // LayerNorms inside the step
+  static constexpr int kInputs = 0;               // only for generated steps
   static constexpr bool kDense = true;            // has a recurrent matrix R
   static constexpr bool kSplitsGradient = false;  // dq differs from dp
   static constexpr bool kReadsPrevious = false;   // backward uses `previous`

@@ -47,13 +47,16 @@ struct CellInfo {
   const char* name;
   const char* source;
   int gates, states, vectors, saved, norms;
+  int inputs;  // the planes that a generated step reads (see generated.cuh), or 0 for a built-in
+               // cell
   bool dense, splits_gradient, reads_previous;
 };
 
 template <class Cell>
 constexpr CellInfo info_of() {
-  return {Cell::kName,  Cell::kSource, Cell::kGates, Cell::kStates,         Cell::kVectors,
-          Cell::kSaved, Cell::kNorms,  Cell::kDense, Cell::kSplitsGradient, Cell::kReadsPrevious};
+  return {Cell::kName,    Cell::kSource,         Cell::kGates,        Cell::kStates,
+          Cell::kVectors, Cell::kSaved,          Cell::kNorms,        Cell::kInputs,
+          Cell::kDense,   Cell::kSplitsGradient, Cell::kReadsPrevious};
 }
 
 // A number in both precisions, because converting it inside a GPU's loop is slow.
@@ -90,6 +93,7 @@ struct Variant {
 
   // The planes that a step reads from memory: see Pass::input().
   constexpr int input_planes() const {
+    if (cell.inputs) return cell.inputs;
     return backward ? cell.saved + 1 + cell.reads_previous : cell.gates;
   }
 };

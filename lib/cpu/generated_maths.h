@@ -19,6 +19,13 @@ HASTE_INLINE X by_lane(F f, Arguments... arguments) {
 }
 #define HASTE_BY_LANE(name, ...) by_lane([](auto... x) { return std::name(x...); }, __VA_ARGS__)
 
+HASTE_INLINE X operator-(X x) { return -x.v; }
+HASTE_INLINE X operator/(X a, X b) { return a.v / b.v; }
+HASTE_INLINE X::Mask operator==(X a, X b) { return a.v == b.v; }
+HASTE_INLINE X::Mask operator!=(X a, X b) { return a.v != b.v; }
+HASTE_INLINE X::Mask operator<=(X a, X b) { return a.v <= b.v; }
+HASTE_INLINE X::Mask operator>=(X a, X b) { return a.v >= b.v; }
+
 HASTE_INLINE X boolean(X::Mask mask) { return select(mask, X(1), X(0)); }
 HASTE_INLINE X where(X condition, X a, X b) { return select(condition.v != 0, a, b); }
 
@@ -28,7 +35,7 @@ HASTE_INLINE X minimum(X a, X b) { return select((a.v < b.v) | (a.v != a.v), a, 
 
 HASTE_INLINE X magnitude(X x) { return X::Values(X::Bits(x.v) << 1 >> 1); }
 HASTE_INLINE X sign(X x) { return select(x > X(0), X(1), select(x < X(0), X(-1), x)); }
-HASTE_INLINE X logistic(X x) { return 1 / (1 + exp(X(-x.v)).v); }
+HASTE_INLINE X logistic(X x) { return 1 / (1 + exp(-x).v); }
 
 // x = 2^n m, with m near 1, and log(m) = 2 atanh((m - 1) / (m + 1)), which is a series. Subnormal
 // numbers count as zero, as they do in XLA.

@@ -1,4 +1,4 @@
-// What surrounds the code of a generated step. jax_haste/_compiler/emit.py writes the rest: a
+// What surrounds the code of a generated step. jax_haste/_compiler/cpu_source.py writes the rest: a
 // struct with the sizes below, and the functions load_states, before, after and save_states.
 #pragma once
 

@@ -3,6 +3,7 @@
 // whole GPU, which could deadlock with a collective that has already started on another.
 #include "cuda/runtime/run.h"
 #include "xla/decode.h"
+#include "xla/generated.h"
 #include "xla/handlers.h"
 
 namespace haste::binding {
@@ -16,7 +17,9 @@ const cuda::LoadedPass& pass_for(const Problem& problem, int device,
 ffi::Error initialize(int32_t device, ffi::RemainingArgs operands, ffi::RemainingRets results,
                       ffi::Dictionary attributes) {
   return guarded([&] {
-    const Problem problem = decode_problem(operands, results, attributes);
+    const Problem problem = is_generated(attributes)
+                                ? generated_problem(attributes)
+                                : decode_problem(operands, results, attributes);
     if (problem.sequences() > 0) pass_for(problem, device, attributes);
   });
 }
@@ -24,7 +27,8 @@ ffi::Error initialize(int32_t device, ffi::RemainingArgs operands, ffi::Remainin
 ffi::Error execute(int32_t device, cuda::Stream stream, ffi::RemainingArgs operands,
                    ffi::RemainingRets results, ffi::Dictionary attributes) {
   return guarded([&] {
-    const Call call = decode(operands, results, attributes);
+    const Call call =
+        (is_generated(attributes) ? generated_call : decode)(operands, results, attributes);
     if (call.sequences() > 0) pass_for(call, device, attributes).run(call, stream);
   });
 }

@@ -101,6 +101,10 @@ void bind_devices(nb::module_& m) {
     const Limits limits = restrict_limits(device_at(ordinal).limits, settings);
     return describe(problem, limits, best_schedule(problem, limits));
   });
+  m.def("cuda_family", [](const Problem& problem, int ordinal, std::string_view settings) {
+    const Limits limits = restrict_limits(device_at(ordinal).limits, settings);
+    return kFamilyNames[int(best_schedule(problem, limits).plan.family)];
+  });
   m.def(
       "compile_cuda",
       [](const Problem& problem, int ordinal, std::string_view settings) {

@@ -82,5 +82,6 @@ NB_MODULE(_native, m) {
   bind_problem(m);
   bind_cpu(m);
   binding::bind_cuda(m);
-  binding::bind_generated(m);
+  binding::bind_generated_cpu(m);
+  binding::bind_generated_cuda(m);
 }

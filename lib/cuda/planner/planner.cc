@@ -58,7 +58,7 @@ class Search {
     schedule.tasks = ceil_div(problem_.sequences() * problem_.width / plan.lanes, layout.threads);
     schedule.teams = std::min<int64_t>(schedule.tasks, INT_MAX);
     schedule.threads = layout.threads, schedule.shared_bytes = layout.shared_bytes;
-    found_.push_back(schedule);
+    if (schedule.shared_bytes <= limits_.shared_bytes) found_.push_back(schedule);
   }
 
   void direct() {

@@ -6,6 +6,7 @@
 
 #include "core/backward.h"
 #include "core/forward.h"
+#include "cuda/device/common/generated.cuh"
 #include "cuda/device/common/units.cuh"
 #include "cuda/device/ptx/barriers.cuh"
 #include "cuda/device/ptx/memory.cuh"
@@ -23,7 +24,8 @@ using Real = RealOf<T>;
 constexpr bool kExact =
     sizeof(T) > 2 && (kPlan.family == Family::kElementwise || kPlan.family == Family::kPlain);
 using X = Units<Real, kPlan.lanes, kExact>;
-using Pass = std::conditional_t<kBackward, Backward<Cell, T, X>, Forward<Cell, T, X>>;
+using BuiltIn = std::conditional_t<kBackward, Backward<Cell, T, X>, Forward<Cell, T, X>>;
+using Pass = std::conditional_t<(Cell::kInputs > 0), Generated<Cell, T, X, kBackward>, BuiltIn>;
 
 // The kernel's argument with kVariant in place of its own, so that the compiler folds every test of
 // an option and every use of the width.

@@ -34,10 +34,11 @@ HASTE_INLINE Pass::Constants thread_constants(const Call& call, const Place& pla
   Pass::Constants fixed = constants_of(call, place, live, !Exchange::kPadsUnits);
   // Control bytes are fetched by whole words.
   fixed.control -= kVariant.control_width > kNarrowControl ? place.unit % kNarrowControl : 0;
-  pin(fixed.projected), pin(fixed.output);
+  pin(fixed.projected);
+  if (Cell::kInputs == 0) pin(fixed.output);
   if (kVariant.control_width) pin(fixed.control);
   if (kVariant.saves) pin(fixed.saved);
-  if (kBackward ? Cell::kReadsPrevious : kVariant.saves) pin(fixed.previous);
+  if (kBackward || Cell::kInputs > 0 ? Cell::kReadsPrevious : kVariant.saves) pin(fixed.previous);
   if (kBackward && Cell::kSplitsGradient) pin(fixed.product_gradient);
   return fixed;
 }

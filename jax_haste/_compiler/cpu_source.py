@@ -1,4 +1,4 @@
-"""Writes a step program as C++ for a CPU. Only numbers and the text of this file reach the source.
+"""Writes a step program as C++ for a CPU.
 
 A step has two parts, before and after the product. Each is a series of sections, which take turns:
 an even one computes the sequence's single numbers, and an odd one loops over its units. A sum over
@@ -6,57 +6,13 @@ the units is known from the next section on. Values that outlive their section g
 workspace, in planes after those of the states.
 """
 
-import math
 from collections import defaultdict
 
+from jax_haste._compiler.expressions import expression, number
 from jax_haste._compiler.program import Node, Planes, Program
 
 # The lanes of the widest register. Planes in the workspace are padded to a multiple of this.
 _LANES = 16
-
-_FROM_LIBM = (
-    *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh"),
-    *("sqrt", "cbrt", "exp2", "erf", "erfc", "floor", "ceil"),
-)
-_COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!=", "xor": "!="}
-# JAX's primitives. lib/cpu/generated_maths.h defines the functions.
-ELEMENTWISE = {
-    **{name: f"HASTE_BY_LANE({name}, {{}})" for name in _FROM_LIBM},
-    **{name: f"boolean({{}}.v {sign} {{}}.v)" for name, sign in _COMPARISONS.items()},
-    "add": "{} + {}",
-    "sub": "{} - {}",
-    "mul": "{} * {}",
-    "div": "{}.v / {}.v",
-    "neg": "-{}.v",
-    "square": "{0} * {0}",
-    "max": "maximum({}, {})",
-    "min": "minimum({}, {})",
-    "clamp": "minimum(maximum({1}, {0}), {2})",
-    "abs": "magnitude({})",
-    "sign": "sign({})",
-    "exp": "exp({})",
-    "expm1": "expm1({})",
-    "log": "logarithm({})",
-    "log1p": "logarithm_of_one_plus({})",
-    "logistic": "logistic({})",
-    "tanh": "tanh({})",
-    "rsqrt": "1 / HASTE_BY_LANE(sqrt, {}).v",
-    "pow": "HASTE_BY_LANE(pow, {}, {})",
-    "atan2": "HASTE_BY_LANE(atan2, {}, {})",
-    "rem": "HASTE_BY_LANE(fmod, {}, {})",
-    "is_finite": "boolean(magnitude({}) < X(kInfinity))",
-    "and": "{} * {}",
-    "or": "maximum({}, {})",
-    "not": "X(1) - {}",
-}
-_EXPRESSIONS = ELEMENTWISE | {
-    "where": "where({}, {}, {})",
-    "round_to_even": "HASTE_BY_LANE(nearbyint, {})",
-    "round_away": "HASTE_BY_LANE(round, {})",
-    "to_bfloat16": "rounded_to<BFloat16>({})",
-    "to_float16": "rounded_to<Float16>({})",
-    "to_float32": "rounded_to<float>({})",
-}
 
 _SOURCE = """\
 using Real = {real};
@@ -79,12 +35,6 @@ HASTE_EXPORT_STEP(Code)
 
 def width_of(program: Program) -> int:
     return -(-program.hidden // _LANES) * _LANES
-
-
-def _number(value: float) -> str:
-    if math.isfinite(value):
-        return f"X(Real({value.hex()}))"
-    return "X(kNan)" if math.isnan(value) else f"X({'-' * (value < 0)}kInfinity)"
 
 
 class _Emitter:
@@ -157,12 +107,14 @@ class _Emitter:
 
     def load(self, node: Node, first_buffer: int) -> str:
         buffer, index = first_buffer + node.detail[0], node.detail[1]
-        return f"at.load(b{buffer} + {index} * kHidden)" if node.per_unit else f"X(b{buffer}[{index}])"
+        return (
+            f"at.load(b{buffer} + {index} * kHidden)" if node.per_unit else f"X(b{buffer}[{index}])"
+        )
 
     def fetch(self, node: Node) -> str:
         """An expression for a node that this section does not compute."""
         if node.kind == "constant":
-            return _number(node.detail)
+            return number(node.detail)
         if node.kind == "input":
             return self.load(node, self.first_input)
         if node.kind == "product":
@@ -170,29 +122,34 @@ class _Emitter:
         plane = f"row.carried({self.slots[node]})"
         return f"at.recall({plane})" if node.per_unit else f"X(*{plane})"
 
-    def section(self, number: int) -> list[str]:
-        names, stores = self.names, self.stores[number]
-        own = [node for node in self.program.nodes if self.homes.get(node) == number]
+    def section(self, index: int) -> list[str]:
+        names, stores = self.names, self.stores[index]
+        own = [node for node in self.program.nodes if self.homes.get(node) == index]
         sums = [node for node in own if node.kind == "sum"]
         read = [each for node in own for each in node.arguments] + [node for _, node in stores]
-        lines = [f"const X {names[n]} = {self.fetch(n)};" for n in dict.fromkeys(read) if n not in own]
+        lines = [
+            f"const X {names[n]} = {self.fetch(n)};" for n in dict.fromkeys(read) if n not in own
+        ]
         for node in own:
             arguments = [names[each] for each in node.arguments]
             if node in sums:
                 lines.append(f"{names[node]} = {names[node]} + at.masked({arguments[0]});")
             else:
-                lines.append(f"const X {names[node]} = {_EXPRESSIONS[node.kind].format(*arguments)};")
+                lines.append(f"const X {names[node]} = {expression(node, arguments)};")
                 if node in self.slots:
                     lines.append(self.keep(node).format(names[node]) + ";")
         lines += [statement.format(names[node]) + ";" for statement, node in stores]
         totals = [f"*row.carried({self.slots[node]}) = sum({names[node]});" for node in sums]
         starts = [f"X {names[node]}(0);" for node in sums]
-        return _block("{", [*starts, *_scope(number % 2 == 1, lines), *totals], "}")
+        return _block("{", [*starts, *_scope(index % 2 == 1, lines), *totals], "}")
 
     def function(self, name: str, buffers: range, lines: list[str]) -> str:
         pointers = [f"Real* const b{buffer} = row.buffer({buffer});" for buffer in buffers]
         head = f"static void {name}(const Row<Code> row) {{"
-        return "".join(f"\n  {line}" for line in _block(head, pointers + lines, "}") or [head + "}"]) + "\n"
+        return (
+            "".join(f"\n  {line}" for line in _block(head, pointers + lines, "}") or [head + "}"])
+            + "\n"
+        )
 
     def source(self) -> str:
         program, loads, saves = self.program, [], []
@@ -202,8 +159,8 @@ class _Emitter:
                 write = self.write(self.first_result + carry, planes, index)
                 saves += _scope(node.per_unit, [write.format(self.fetch(node)) + ";"])
         before, after = (
-            [line for number in numbers for line in self.section(number)]
-            for numbers in (range(self.middle), range(self.middle, self.end + 1))
+            [line for index in indices for line in self.section(index)]
+            for indices in (range(self.middle), range(self.middle, self.end + 1))
         )
         states = [(False, True, planes) for planes in program.states]
         inputs = [(value.timed, planes.per_sequence, planes) for value, planes in program.inputs]

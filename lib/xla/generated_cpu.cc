@@ -1,7 +1,5 @@
 // The call's attributes are `name`, under which its step was loaded, and its sizes and direction.
 // cpu/generated.h describes its buffers.
-#include "xla/generated.h"
-
 #include <nanobind/stl/string.h>
 
 #include <map>
@@ -12,7 +10,7 @@
 #include "cuda/runtime/disk_cache.h"
 #include "cuda/runtime/headers.h"
 #include "cuda/runtime/shared_library.h"
-#include "xla/decode.h"
+#include "xla/generated.h"
 
 namespace haste::binding {
 namespace {
@@ -31,13 +29,9 @@ void load(const std::string& name, const std::string& file) {
 cpu::GeneratedCall call_of(std::string_view name, int64_t groups, int64_t batch, int64_t steps) {
   const std::lock_guard lock(loading);
   const auto found = loaded.find(name);
-  if (found == loaded.end()) {
-    throw std::invalid_argument(
-        "this program has a fused loop that another process compiled. Compile it again here, or "
-        "save it with jax.export");
-  }
+  if (found == loaded.end()) throw std::invalid_argument(kNotRegistered);
   Problem sizes{};
-  set_sizes(sizes, groups, batch, steps, found->second->width);
+  set_sizes(sizes, groups, batch, steps, /*hidden=*/1);
   return {found->second, sizes.groups, sizes.batch, sizes.steps, false, nullptr};
 }
 
@@ -48,18 +42,11 @@ ffi::Error run(ffi::ThreadPool threads, ffi::RemainingArgs operands, ffi::Remain
     cpu::GeneratedCall call = call_of(attribute<std::string_view>(attributes, "name"),
                                       size("groups"), size("batch"), size("steps"));
     call.reverse = attribute<bool>(attributes, "reverse");
-    const size_t count = call.code->buffers;
-    if (operands.size() != size_t(call.code->operands) || operands.size() + results.size() != count)
-      throw std::invalid_argument("the call has the wrong number of buffers for its step");
-    std::vector<void*> buffers;
-    for (size_t i = 0; i < count; ++i) {
-      const ffi::AnyBuffer buffer = i < operands.size()
-                                        ? *operands.get<ffi::AnyBuffer>(i)
-                                        : **results.get<ffi::AnyBuffer>(i - operands.size());
-      if (buffer.size_bytes() != (i + 1 < count ? call.bytes_of(i) : cpu::workspace_bytes(call)))
-        throw std::invalid_argument("buffer " + std::to_string(i) + " has the wrong size");
-      buffers.push_back(buffer.untyped_data());
-    }
+    std::vector<size_t> bytes;
+    for (int i = 0; i + 1 < call.code->buffers; ++i) bytes.push_back(call.bytes_of(i));
+    bytes.push_back(cpu::workspace_bytes(call));
+    const std::vector<void*> buffers =
+        checked_buffers(operands, results, call.code->operands, bytes);
     call.buffers = buffers.data();
     if (call.sequences() > 0 && call.steps > 0) cpu::run(call, pool_of(threads));
   });
@@ -70,10 +57,10 @@ XLA_FFI_DEFINE_HANDLER(
 
 }  // namespace
 
-void bind_generated(nb::module_& m) {
+void bind_generated_cpu(nb::module_& m) {
   m.attr("generated_cpu_handler") = nb::capsule(reinterpret_cast<void*>(handler));
-  m.def("load_generated", &load);
-  m.def("generated_workspace_bytes", [](const std::string& name, int64_t groups, int64_t batch) {
+  m.def("load_cpu_step", &load);
+  m.def("cpu_step_workspace_bytes", [](const std::string& name, int64_t groups, int64_t batch) {
     return cpu::workspace_bytes(call_of(name, groups, batch, 0));
   });
 
