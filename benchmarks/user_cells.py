@@ -22,7 +22,7 @@ def from_flax(kind, inputs, hidden):
 
 
 def from_step(step, gates, states, inputs, hidden):
-    """step(p, a, state) gets a = xW + b, and returns the next state, whose first array it outputs."""
+    """step(p, a, state) gets a = xW + b, and returns the next state. Its first array is y."""
     shapes = {"w": (inputs, gates * hidden), "r": (hidden, gates * hidden), "b": (gates * hidden,)}
     shapes["unit"] = (hidden,)
 

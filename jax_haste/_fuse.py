@@ -51,8 +51,8 @@ def _trace(fn: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Any, Callabl
 
 
 def _plan(eqn: Any) -> Plan:
-    avals = ([var.aval for var in side] for side in (eqn.invars, eqn.outvars))
-    plan = plan_of(*avals, eqn.params)
+    operands, results = ([var.aval for var in side] for side in (eqn.invars, eqn.outvars))
+    plan = plan_of(operands, results, eqn.params)
     if not plan.programs:
         raise Unfusable("it carries no array of floats whose next value depends on its last")
     return plan

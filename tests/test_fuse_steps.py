@@ -1,4 +1,4 @@
-"""Steps that must come out right, fused or not. N = H = T, so a mistaken axis has the right shape."""
+"""Steps that must come out right, fused or not. N = H = T, so a mistaken axis still fits."""
 
 import warnings
 
@@ -83,6 +83,13 @@ FUSED = {
     "gates on an axis of their own": (gates_on_an_axis, 1),
 }
 FUSED_ON_A_CPU = {
+    "a broadcast from an earlier stage": (
+        lambda r, x, a, b: (
+            new := jnp.broadcast_to(jnp.sin(a + x).mean(-1)[:, None], a.shape),
+            jnp.tanh(b @ r + new),
+        ),
+        2,
+    ),
     "norms": (lambda r, x, h: normed(h + jnp.tanh(normed(normed(h) @ r) + x)), 1),
     "batch statistics": (lambda r, x, h: jnp.tanh(h - h.mean(0) + x * r), 1),
     "a shift by half": (lambda r, x, h: jnp.tanh(jnp.roll(h, 4, -1) @ r + x), 1),
@@ -186,8 +193,9 @@ EDGES = [0.0, -0.0, 1e-30, 1e-4, 0.5, 1.0, 1.5, 2.5, 20.0, 87.0, 200.0, 1e30, np
 UNARY = [
     *(getattr(lax, name) for name in expressions._FROM_LIBM if name != "exp2"),
     *(lax.neg, lax.square, lax.abs, lax.sign, lax.exp, lax.expm1, lax.log, lax.log1p, lax.logistic),
-    *(lax.tanh, lax.rsqrt, lax.is_finite, lax.round, jnp.round, jnp.isnan, lambda v: v**3, lambda v: v**-2),
-    *(lambda v: ~(v > 1) ^ ((v < 9) & (v > 0)) | (v == -1), lambda v: v.astype(bool), lambda v: lax.clamp(-1.0, v, 2.0)),
+    *(lax.tanh, lax.rsqrt, lax.is_finite, lax.round, jnp.round, jnp.isnan),
+    *(lambda v: v**3, lambda v: v**-2, lambda v: v.astype(bool), lambda v: lax.clamp(-1.0, v, 2.0)),
+    lambda v: ~(v > 1) ^ ((v < 9) & (v > 0)) | (v == -1),
 ]  # fmt: skip
 BINARY = [lax.sub, lax.div, lax.max, lax.min, lax.pow, lax.atan2, lax.rem, lax.le, lax.ge, lax.ne]
 FUNCTIONS = [lambda a, b, f=f: f(a) for f in UNARY] + BINARY

@@ -90,8 +90,8 @@ def run_program(
     def arrays(indices: list[int]) -> list[tuple[Planes, Array]]:
         return [(program.inputs[i][1], timeline[program.inputs[i][0]]) for i in indices]
 
-    # A pass that sends several planes is a backward one to the kernels, which transpose R for it and
-    # take its steps in the opposite order.
+    # A pass that sends several planes is a backward one to the kernels, which transpose R for it
+    # and take its steps in the opposite order.
     backward, reverse = turn.planes["sent"] > 1, timeline.reverse
     recurrent = program.recurrent(timeline, buffers.width).astype(program.dtype)
     inputs = buffers.join(arrays(turn.inputs), steps, turn.planes["inputs"]).astype(program.dtype)

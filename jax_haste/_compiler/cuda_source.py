@@ -1,6 +1,6 @@
-"""Writes a step program as a cell for the CUDA kernels. lib/cuda/device/common/generated.cuh runs it.
+"""Writes a step program as a cell for lib/cuda/device/common/generated.cuh.
 
-Those kernels loop from one product to the next. So each turn of their loop finishes one step of the
+The kernels loop from one product to the next. So each turn of their loop finishes one step of the
 program, and starts the following one as far as it goes without the product. T steps take T + 1
 turns, of which the first finishes nothing and the last starts a step that nobody reads.
 """
@@ -65,7 +65,9 @@ def _check(program: Program) -> None:
 
 def turn_of(program: Program) -> Turn:
     _check(program)
-    inputs, vectors, held = [], [], []
+    inputs: list[int] = []
+    vectors: list[int] = []
+    held: list[int] = []
     for index, (value, planes) in enumerate(program.inputs):
         own = any(axis >= 0 and axis not in program.group_axes for axis in planes.axes)
         (inputs if value.timed else held if own else vectors).append(index)
@@ -90,7 +92,8 @@ def turn_of(program: Program) -> Turn:
     def places(array: str, nodes: list[Node]) -> dict[Node, str]:
         return {node: f"{array}[{index}].v[lane]" for index, node in enumerate(nodes)}
 
-    carry, lines = places("states", carried), []
+    carry = places("states", carried)
+    lines: list[str] = []
     fixed = {node: number(node.detail) for node in program.nodes if node.kind == "constant"}
     fixed |= places("vectors", leaves(vectors)) | carry
 

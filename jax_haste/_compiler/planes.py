@@ -35,7 +35,8 @@ def _unbroadcast(value: Value, ndim: int) -> tuple[Value, list[int]]:
     places = list(range(value.aval.ndim))
     while value.op is not None and value.op.name == "broadcast_in_dim":
         kept = list(value.op.params["broadcast_dimensions"])
-        if kept != sorted(kept):
+        # An earlier stage hands over only the values that others read, and not their sources.
+        if kept != sorted(kept) or value.carries:
             break
         value, places = value.op.inputs[0], [places[axis] for axis in kept]
     sizes = dict(zip(places, value.shape, strict=True))
@@ -113,7 +114,8 @@ class _Builder:
 
     def add(self, a: Node, b: Node) -> Node:
         """Gathers the products in a sum into one, which is kept as the last term."""
-        products, others = [], []
+        products: list[Node] = []
+        others: list[Node] = []
         for term in (a, b):
             ends_in_product = term.kind == "add" and term.arguments[1].kind == "product"
             for part in term.arguments if ends_in_product else (term,):

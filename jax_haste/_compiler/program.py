@@ -22,7 +22,7 @@ PLAIN = -2  # an axis along which each index has nodes of its own
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """`kind` names an elementwise function that expressions.py knows, or one of these, with a `detail`:
+    """`kind` names an elementwise function in expressions.py, or one of these, with a `detail`:
 
     state, input: which carry or input it is, and which of its nodes
     constant: the number

@@ -69,8 +69,8 @@ def _components(carries: list[Carry]) -> Iterator[list[int]]:
         for needed in needs.values():
             if through in needed:
                 needed |= needs[through]
-    for needed in sorted(dict.fromkeys(map(frozenset, needs.values())), key=len):
-        yield [i for i in needs if needs[i] == needed]
+    for shared in sorted(dict.fromkeys(map(frozenset, needs.values())), key=len):
+        yield [i for i in needs if needs[i] == shared]
 
 
 def stages_of(step: Step) -> list[Stage]:
