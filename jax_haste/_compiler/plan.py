@@ -8,8 +8,8 @@ from jax import Array
 
 from jax_haste._compiler import cpu, cuda
 from jax_haste._compiler.graph import Mark, Step, Unfusable, Value, step_of
-from jax_haste._compiler.planes import program_of
 from jax_haste._compiler.program import Program
+from jax_haste._compiler.search import program_of
 from jax_haste._compiler.stages import Stage, stages_of
 from jax_haste._compiler.timeline import Timeline, needs_loop, run_stages, scan_stage
 

@@ -45,4 +45,12 @@ HASTE_INLINE Pass::Constants constants_of(const Call& call, const Place& place, 
   return fixed;
 }
 
+// racecheck cannot follow some correct synchronisation. haste_fuzz defines this macro to get slower
+// forms that it can.
+#ifdef HASTE_RACECHECK
+constexpr bool kRacecheck = true;
+#else
+constexpr bool kRacecheck = false;
+#endif
+
 }  // namespace haste::cuda

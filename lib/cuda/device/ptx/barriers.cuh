@@ -5,14 +5,6 @@
 
 namespace haste::cuda {
 
-// racecheck cannot follow some correct synchronisation. haste_fuzz defines this macro to get slower
-// forms that it can.
-#ifdef HASTE_RACECHECK
-constexpr bool kRacecheck = true;
-#else
-constexpr bool kRacecheck = false;
-#endif
-
 // A named barrier of `threads` threads, some of which may only arrive.
 struct NamedBarrier {
   int name, threads;
@@ -124,9 +116,7 @@ struct Mbarrier {
                ".shared::cta.b64 _, [%0], %1;}" ::"r"(address),                          \
                "r"(bytes), "r"(condition)                                                \
                : "memory")
-    if constexpr (kCluster && kRacecheck) {
-      HASTE_EXPECT(".release.cluster");
-    } else if constexpr (kCluster) {
+    if constexpr (kCluster) {
       HASTE_EXPECT(".relaxed.cluster");
     } else {
       HASTE_EXPECT("");
@@ -142,9 +132,7 @@ struct Mbarrier {
                " @!done bra again;}" fence::"r"(address), \
                "r"(phase & 1)                             \
                : "memory")
-    if constexpr (kCluster && kRacecheck) {
-      HASTE_WAIT("try_wait.parity.acquire.cluster", "");
-    } else if constexpr (kCluster) {
+    if constexpr (kCluster) {
       HASTE_WAIT("try_wait.parity.relaxed.cluster",
                  "fence.acquire.sync_restrict::shared::cluster.cluster;");
     } else if constexpr (__CUDA_ARCH__ >= 900) {

@@ -85,7 +85,8 @@ struct Tile {
   HASTE_INLINE auto mma_barrier() const { return barrier(3, 0, kMmaThreads); }
 
   HASTE_INLINE void sync_pointwise() const {
-    kLayout.tile_threads == kWarp ? __syncwarp() : pointwise_barrier().sync();
+    // racecheck does not see that one lane's later arrival stands for its whole warp.
+    kLayout.tile_threads == kWarp && !kRacecheck ? __syncwarp() : pointwise_barrier().sync();
   }
 };
 
