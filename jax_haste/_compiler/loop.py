@@ -116,8 +116,11 @@ def _batch(
     return results, [0] * len(results)
 
 
-def _remove_unused(used: list[bool], eqn: Any) -> tuple[list[bool], Any]:
-    needed, smaller = partial_eval.dce_rules[scan_p](used, unmarked(eqn))
+def _remove_unused(*arguments: Any) -> tuple[list[bool], Any]:
+    """Versions of JAX differ in the masks that come before the equation."""
+    *masks, eqn = arguments
+    rule: Any = partial_eval.dce_rules[scan_p]
+    needed, smaller = rule(*masks, unmarked(eqn))
     return needed, smaller and marked(smaller, eqn.params["mark"])
 
 

@@ -39,7 +39,8 @@ struct Generated : PassBase<WithOneState<Cell>, T, X, kBackward> {
   static HASTE_INLINE Carry begin(const Call& call, const Place& place) {
     Carry carry;
     HASTE_UNROLL
-    for (int s = 0; s < Cell::kStates; ++s) carry.state[s] = X::load(state_at(call, call.carry_in[0], place, s));
+    for (int s = 0; s < Cell::kStates; ++s)
+      carry.state[s] = X::load(state_at(call, call.carry_in[0], place, s));
     return carry;
   }
 
@@ -53,10 +54,12 @@ struct Generated : PassBase<WithOneState<Cell>, T, X, kBackward> {
     Outputs out{};
     HASTE_UNROLL
     for (int lane = 0; lane < X::kLanes; ++lane)
-      Cell::step(lane, step.in.planes, step.received, step.fixed.vectors, carry.state, out.sent, out.saved);
+      Cell::step(lane, step.in.planes, step.received, step.fixed.vectors, carry.state, out.sent,
+                 out.saved);
     // A lane beyond the step's units may hold a NaN, which a zero in R would not remove.
     HASTE_UNROLL
-    for (int j = 0; j < Base::kSent; ++j) out.sent[j] = select(X::first(step.fixed.lanes), out.sent[j], X(0));
+    for (int j = 0; j < Base::kSent; ++j)
+      out.sent[j] = select(X::first(step.fixed.lanes), out.sent[j], X(0));
     return out;
   }
 
@@ -68,7 +71,8 @@ struct Generated : PassBase<WithOneState<Cell>, T, X, kBackward> {
 
   static HASTE_INLINE void end(const Call& call, const Place& place, Carry carry, const X*) {
     HASTE_UNROLL
-    for (int s = 0; s < Cell::kStates; ++s) carry.state[s].store(state_at(call, call.carry_out[0], place, s));
+    for (int s = 0; s < Cell::kStates; ++s)
+      carry.state[s].store(state_at(call, call.carry_out[0], place, s));
   }
 
  private:

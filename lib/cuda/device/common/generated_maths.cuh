@@ -1,5 +1,5 @@
-// JAX's elementwise functions for generated steps, on one unit. A boolean is 0 or 1. The source that
-// includes this has defined haste::generated::Real, which is float or double.
+// JAX's elementwise functions for generated steps, on one unit. A boolean is 0 or 1. The source
+// that includes this has defined haste::generated::Real, which is float or double.
 #pragma once
 
 #include "cells/cell.h"
