@@ -9,7 +9,7 @@ from jax.experimental import rnn as cudnn_rnn
 from benchmarks.suite import LAYERS
 from benchmarks.timing import Trial
 from jax_haste import convert
-from jax_haste._cells import StepInputs, layer_norm
+from jax_haste._cells.definitions import StepInputs, layer_norm
 
 FLAX_CELLS = {"lstm": nn.OptimizedLSTMCell, "gru": nn.GRUCell}
 

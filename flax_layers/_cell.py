@@ -9,7 +9,7 @@ from jax import Array
 
 from flax_layers import _common
 from jax_haste import _checks
-from jax_haste._parameters import Initializer
+from jax_haste._cells.parameters import Initializer
 
 
 class RecurrentCell(nn.RNNCellBase):

@@ -8,8 +8,8 @@ from jax import Array
 
 from jax_haste import CELLS, _checks
 from jax_haste._carry import carry_of
-from jax_haste._control import Keys
-from jax_haste._parameters import is_layer_name, real_of
+from jax_haste._cells.control import Keys
+from jax_haste._cells.parameters import is_layer_name, real_of
 
 # The attributes that hold each parameter's initialiser and its transform.
 _HOOKS = {

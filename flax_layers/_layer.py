@@ -12,8 +12,8 @@ from jax import Array
 from flax_layers import _common, _order
 from jax_haste import _checks
 from jax_haste._carry import carry_of, parts_of
-from jax_haste._control import Steps, drop
-from jax_haste._parameters import Initializer, layer_name
+from jax_haste._cells.control import Steps, drop
+from jax_haste._cells.parameters import Initializer, layer_name
 
 
 class _Member(nn.Module):

@@ -12,8 +12,9 @@ import pkgutil
 # Inside a checkout, this source folder hides the installed one, which has the compiled module.
 __path__ = pkgutil.extend_path(__path__, __name__)
 
-from jax_haste import _cells, convert
+from jax_haste import convert
 from jax_haste._carry import LSTMCarry
+from jax_haste._cells import definitions as _cells
 from jax_haste._function import RecurrentFunction
 from jax_haste._fuse import explain, fuse, scan
 from jax_haste._native import __version__

@@ -13,7 +13,8 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
 import jax_haste
-from jax_haste import _backend, _native, _nvrtc
+from jax_haste import _native
+from jax_haste._runtime import backend, nvrtc
 
 TOLERANCE = 0.01  # a few times what TF32 may differ by
 
@@ -58,10 +59,10 @@ def main() -> int:
     print(f"jax-haste {jax_haste.__version__}, {versions}, Python {platform.python_version()}")
     print(f"device: {device.device_kind} ({jax.local_device_count()} local)")
     print(f"CUDA driver: {found_or_why_not(driver)}")
-    print(f"NVRTC: {found_or_why_not(_nvrtc.version)}")
+    print(f"NVRTC: {found_or_why_not(nvrtc.version)}")
     print(f"kernel cache: {cache()}")
     print(f"CPU instruction sets: {' '.join(_native.instruction_sets())}")
-    if obstacle := _backend.obstacle(_backend.platform_of(device)):
+    if obstacle := backend.obstacle(backend.platform_of(device)):
         print(f"self-check FAILED, as the kernels cannot run on this device: {obstacle}")
         return 1
     x, passed = jax.random.normal(jax.random.key(0), (3, 6, 10)), True

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jax_haste._cells import Cell, State
+from jax_haste._cells.definitions import Cell, State
 
 
 class LSTMCarry(NamedTuple):

@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array
 from jax.lax import DotAlgorithmPreset, Precision
 
-from jax_haste._cells import Cell
-from jax_haste._control import Steps
+from jax_haste._cells.control import Steps
+from jax_haste._cells.definitions import Cell
 
 IMPLEMENTATIONS = (None, "native", "xla")
 _FLOATS = tuple(map(jnp.dtype, (jnp.bfloat16, jnp.float16, jnp.float32, jnp.float64)))

@@ -9,14 +9,15 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from jax_haste import _backend, _checks
+from jax_haste import _checks
 from jax_haste._carry import carry_of, parts_of
-from jax_haste._cells import ACTIVATIONS, Cell
-from jax_haste._control import Keys, Rates, Steps
+from jax_haste._cells.control import Keys, Rates, Steps
+from jax_haste._cells.definitions import ACTIVATIONS, Cell
+from jax_haste._cells.layer import Settings
+from jax_haste._cells.parameters import Params, real_of
 from jax_haste._explain import explain
-from jax_haste._layer import Settings
-from jax_haste._parameters import Params, real_of
 from jax_haste._run import run_layer
+from jax_haste._runtime import backend
 
 _PER_STEP = ("mask", "resets", "zoneout_mask")
 _SEQUENCE_ONLY = ("seq_lengths", "reverse", "time_major", "return_state_sequence")
@@ -214,7 +215,7 @@ class RecurrentFunction:
             bool(time_major),
             bool(history),
             implementation,
-            _backend.LIMITS.get(),
+            backend.LIMITS.get(),
         )
 
 

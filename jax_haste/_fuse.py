@@ -9,10 +9,11 @@ import jax
 import numpy as np
 from jax.extend import core, source_info_util
 
-from jax_haste import _backend, _checks
+from jax_haste import _checks
 from jax_haste._compiler import loop
 from jax_haste._compiler.graph import Mark, Unfusable
 from jax_haste._compiler.plan import Plan, plan_of
+from jax_haste._runtime import backend
 
 _ARRAYS = (jax.Array, np.ndarray, np.generic, jax.ShapeDtypeStruct)
 _warned: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -78,7 +79,7 @@ def _run_fused(
         except Unfusable as error:
             faults.append(loop.stays(_place(eqn), error))
             return eqn
-        return loop.marked(eqn, Mark(implementation, _place(eqn), _backend.LIMITS.get()))
+        return loop.marked(eqn, Mark(implementation, _place(eqn), backend.LIMITS.get()))
 
     fused = loop.replace_scans(jaxpr, replace, nested)
     if fused is jaxpr and (implementation == "native" or owner not in _warned):
@@ -129,12 +130,12 @@ def scan(
 
 def explain(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> str:
     """Says what `fuse(fn)` would do with each loop, for these arguments. Runs nothing."""
-    platform, lines = _backend.platform_of(jax.local_devices()[0]), []
+    platform, lines = backend.platform_of(jax.local_devices()[0]), []
 
     def describe(eqn: Any) -> Any:
         try:
             plan = _plan(eqn)
-            kernels = plan.kernels(platform, Mark(None, _place(eqn), _backend.LIMITS.get()))
+            kernels = plan.kernels(platform, Mark(None, _place(eqn), backend.LIMITS.get()))
         except Unfusable as error:
             lines.append(loop.stays(_place(eqn), error))
         else:

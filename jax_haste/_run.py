@@ -8,14 +8,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from jax_haste import _native
-from jax_haste._cells import State
-from jax_haste._control import Keys, Rates, Steps, control_bytes, drop
-from jax_haste._fused import fused_layer
-from jax_haste._layer import Inputs, Outputs, Settings
-from jax_haste._parameters import Params, real_of
-from jax_haste._primitive import require_known
-from jax_haste._scan import scan_layer
-from jax_haste._sharding import BatchSharding, vary_together
+from jax_haste._cells.control import Keys, Rates, Steps, control_bytes, drop
+from jax_haste._cells.definitions import State
+from jax_haste._cells.layer import Inputs, Outputs, Settings
+from jax_haste._cells.parameters import Params, real_of
+from jax_haste._cells.scan import scan_layer
+from jax_haste._runtime.native import fused_layer
+from jax_haste._runtime.primitive import require_known
+from jax_haste._runtime.sharding import BatchSharding, vary_together
 
 
 def reason_to_scan(settings: Settings, shape: tuple[int, ...]) -> str | None:

@@ -9,7 +9,7 @@ import numpy as np
 from support import errors, unit_of
 
 import jax_haste
-from jax_haste._backend import GENERATED_TARGET
+from jax_haste._runtime.backend import GENERATED_TARGET
 
 USER_CELLS = runpy.run_path(Path(__file__).parent.parent / "benchmarks/user_cells.py")["CELLS"]
 ON_GPU = jax.default_backend() == "gpu"

@@ -9,7 +9,7 @@ import numpy as np
 from reference import plain_scan
 
 import flax_layers
-from jax_haste._backend import TARGET
+from jax_haste._runtime.backend import TARGET
 
 DTYPES = ("bfloat16", "float16", "float32", "float64")
 KEY = jax.random.key(7)

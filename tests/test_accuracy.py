@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from support import DTYPES, AccuracyRule, draw, draw_steps, is_lstm
 
-from jax_haste import _backend, _native
+from jax_haste import _native
+from jax_haste._runtime import backend
 
 EVERY_STEP_OPTION = ("seq_lengths", "mask", "resets", "zoneout_mask")
 
@@ -64,7 +65,7 @@ def test_awkward_sizes(cell, N, C, H):
 @pytest.mark.parametrize("instruction_set", _native.instruction_sets())
 def test_instruction_sets(cell, instruction_set):
     sizes = {"T": 7, "N": 14, "H": 43}
-    with jax.default_device(jax.devices("cpu")[0]), _backend.restricted(instruction_set):
+    with jax.default_device(jax.devices("cpu")[0]), backend.restricted(instruction_set):
         rule = AccuracyRule(cell, precision="highest")
         rule.check(draw(cell, **sizes), draw_steps(EVERY_STEP_OPTION, **sizes))
 

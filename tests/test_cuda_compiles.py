@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 from support import DTYPES
 
-from jax_haste import _native, _nvrtc
+from jax_haste import _native
+from jax_haste._runtime.nvrtc import package_folders
 
 pytestmark = pytest.mark.usefixtures("nvrtc")
 ARCHITECTURES = (75, 80, 89, 90, 100, 120)
@@ -52,7 +53,7 @@ def test_compiles(family, dtype, architecture, nvrtc):
 
 
 def disassembly(cubin, folder):
-    packaged = [path / "bin" for path in _nvrtc.package_folders("nvidia.cu13")]
+    packaged = [path / "bin" for path in package_folders("nvidia.cu13")]
     program = next(
         filter(None, (shutil.which("nvdisasm", path=path) for path in (*packaged, None)))
     )

@@ -25,7 +25,8 @@ def with_fake_driver(tmp_path_factory):
 
     def run(program, **variables):
         variables |= {"LD_LIBRARY_PATH": str(folder), "JAX_PLATFORMS": "cpu"}
-        command = [sys.executable, "-c", "from jax_haste import _backend, _native\n" + program]
+        imports = "from jax_haste import _native\nfrom jax_haste._runtime import backend\n"
+        command = [sys.executable, "-c", imports + program]
         return subprocess.check_output(command, env=os.environ | variables, text=True)
 
     return run
@@ -53,12 +54,12 @@ def test_card_newer_than_the_compiler_gets_ptx(with_fake_driver, architecture, i
 # Lowers for the fake card twice by default and once as "native", and prints what that says.
 LOWER = """
 import types, warnings, jax, jax_haste
-_backend.local_gpus = lambda: [types.SimpleNamespace(local_hardware_id=0, device_kind="fake")]
+backend.local_gpus = lambda: [types.SimpleNamespace(local_hardware_id=0, device_kind="fake")]
 params = jax_haste.gru.init(jax.random.key(0), 3, 8)
 def lower(steps, **options):
     x = jax.numpy.ones((2, steps, 3))
     traced = jax.jit(lambda x: jax_haste.gru(params, x, **options)).trace(x)
-    assert _backend.TARGET not in traced.lower(lowering_platforms=("cuda",)).as_text()
+    assert backend.TARGET not in traced.lower(lowering_platforms=("cuda",)).as_text()
 with warnings.catch_warnings(record=True, action="always") as warned:
     lower(4), lower(5)
 for warning in warned:

@@ -10,7 +10,7 @@ import pytest
 from support import KEY, assert_close, draw, draw_steps, with_gradients
 
 import jax_haste
-from jax_haste import _backend, _lowering
+from jax_haste._runtime import backend, lowering
 
 PARAMS, X, CARRY = draw(jax_haste.lstm)
 BAD_ARGUMENTS = [
@@ -74,8 +74,8 @@ def test_sizes_beyond_the_limits():
 
 @pytest.fixture
 def unusable_device(monkeypatch):
-    monkeypatch.setattr(_backend, "obstacle", lambda platform: "the driver is too old")
-    monkeypatch.setattr(_lowering, "_warned", set())
+    monkeypatch.setattr(backend, "obstacle", lambda platform: "the driver is too old")
+    monkeypatch.setattr(lowering, "_warned", set())
     jax.clear_caches()
     yield
     jax.clear_caches()
@@ -87,7 +87,7 @@ def test_unusable_gpu_warns_once_or_raises(unusable_device):
         return run.trace((PARAMS, X, CARRY)).lower(lowering_platforms=("cuda",)).as_text()
 
     with pytest.warns(UserWarning, match="the driver is too old") as warned:
-        assert _backend.TARGET not in lowered(None)
+        assert backend.TARGET not in lowered(None)
     assert len(warned) == 1
     with pytest.raises(RuntimeError, match="the driver is too old"):
         lowered("native")
@@ -131,7 +131,7 @@ def test_float32_exports_without_kernels_under_x64(unusable_device, x64):
 
 def test_lowers_for_a_gpu_without_one():
     assert (
-        _backend.TARGET
+        backend.TARGET
         in jax.jit(jax_haste.lstm).trace(PARAMS, X).lower(lowering_platforms=("cuda",)).as_text()
     )
 

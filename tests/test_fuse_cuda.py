@@ -13,8 +13,9 @@ from test_fuse import ensemble
 from test_fuse_steps import FUNCTIONS, FUSED, FUSED_ON_A_CPU, scanned
 
 import jax_haste
-from jax_haste import _backend, _native, _nvrtc
+from jax_haste import _native
 from jax_haste._compiler import cuda, plan
+from jax_haste._runtime import backend
 
 ROOT = Path(__file__).parent.parent
 # Each with an H that suits it.
@@ -58,7 +59,7 @@ def emulated(monkeypatch, tmp_path):
     monkeypatch.setattr(cuda, "register", recording)
     monkeypatch.setattr(cuda, "check", lambda program, mark: cuda.turn_of(program))
     monkeypatch.setattr(cuda, "_device", lambda: 0)
-    monkeypatch.setattr(_nvrtc, "start_compiling", lambda *_: None)
+    monkeypatch.setattr(cuda.nvrtc, "start_compiling", lambda *_: None)
     monkeypatch.setattr(jax.ffi, "ffi_call", ffi_call)
     return problems
 
@@ -126,7 +127,7 @@ def test_nvrtc_has_every_elementwise_function(emulated, nvrtc):
 def test_each_family(family, name, dtype):
     if float(jax.devices()[0].compute_capability) < {"plain": 7.5, "cluster": 9}.get(family, 8):
         pytest.skip("needs a later GPU")
-    with _backend.restricted(f"family={family}"):
+    with backend.restricted(f"family={family}"):
         assert check(*user_cell(name, N=19, H=FAMILIES[family], dtype=dtype)) == (2, 0)
 
 
@@ -141,5 +142,5 @@ def test_each_family(family, name, dtype):
     ],
 )
 def test_other_plans(limits, batch, hidden):
-    with _backend.restricted(limits):
+    with backend.restricted(limits):
         assert check(*user_cell("flax_lstm", N=batch, H=hidden)) == (2, 0)

@@ -25,7 +25,8 @@ from support import (
 )
 
 import jax_haste
-from jax_haste import _backend, _native
+from jax_haste import _native
+from jax_haste._runtime import backend
 
 pytestmark = pytest.mark.gpu
 # Each with an H that suits it, and the compute capability that it needs.
@@ -56,7 +57,7 @@ def forced(family, limits=""):
     size, needs = FAMILIES[family]
     if architecture(limits) < needs:
         pytest.skip(f"needs compute capability {needs / 10}")
-    with _backend.restricted(f"family={family},{limits}"):
+    with backend.restricted(f"family={family},{limits}"):
         yield size
 
 
@@ -107,7 +108,7 @@ def test_family_with_another_cards_code(card, family, cell, dtype):
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_elementwise_with_another_cards_code(card, dtype):
     architecture(DEVICES[card])
-    with _backend.restricted(DEVICES[card]):
+    with backend.restricted(DEVICES[card]):
         check_with_options(jax_haste.indrnn, 21, dtype)
 
 
@@ -152,7 +153,7 @@ def test_uncommon_plans(limits, size, batch, dtype):
         pytest.skip("needs Hopper")
     sizes = {"T": 20, "N": batch, "H": size}
     steps = draw_steps(("seq_lengths", "resets", "zoneout_mask"), **sizes)
-    with _backend.restricted(limits):
+    with backend.restricted(limits):
         AccuracyRule(jax_haste.gru).check(draw(jax_haste.gru, **sizes, dtype=dtype), steps)
 
 
@@ -172,7 +173,7 @@ def test_weights_far_larger_than_the_first_ones(teams):
     problem = draw(jax_haste.simple_rnn, N=24, H=400)
     problem.params["recurrent_kernel"][:64] *= 1e-6
     problem.params["recurrent_kernel"][:, :64] *= 1e-6
-    with _backend.restricted(f"family=streamed,splits=1,tiles=1,shared_bytes=65536,{teams}"):
+    with backend.restricted(f"family=streamed,splits=1,tiles=1,shared_bytes=65536,{teams}"):
         AccuracyRule(jax_haste.simple_rnn).check(problem)
 
 
@@ -188,7 +189,7 @@ def test_per_example_gradients_of_streamed_tiles(inner):
 
         return jax.jit(jax.vmap(jax.grad(loss), (None, 0)))(params, x)
 
-    with _backend.restricted("family=streamed,tiles=2"):
+    with backend.restricted("family=streamed,tiles=2"):
         assert_close(gradients("native"), gradients("xla"), 2.0**-8)
 
 
@@ -241,7 +242,7 @@ def test_both_sides_of_each_boundary(device, beyond):
     architecture(DEVICES[device])
     found = boundaries(DEVICES[device])
     assert found
-    with _backend.restricted(DEVICES[device]):
+    with backend.restricted(DEVICES[device]):
         for hidden in found:
             AccuracyRule(jax_haste.lstm).check(
                 draw(jax_haste.lstm, T=5, N=12, H=hidden + beyond, dtype="bfloat16")
@@ -273,7 +274,8 @@ def test_two_cooperative_layers_beside_other_work():
 
 PROGRAM = """
 import jax, jax.numpy as jnp, jax_haste
-from jax_haste import _native, _nvrtc
+from jax_haste import _native
+from jax_haste._runtime import nvrtc
 params = jax_haste.gru.init(jax.random.key(0), 3, 24)
 def train(steps):
     x, lengths = jnp.ones((4, steps, 3)), jnp.full(4, steps - 1)
@@ -298,7 +300,7 @@ def test_lowering_compiles_the_kernels_that_every_length_runs(tmp_path):
 _native.check_cuda(0)
 print(_native.cache_info()[1])
 lowered = [train(steps) for steps in (5, 900)]
-_nvrtc._compilers.shutdown()
+nvrtc._compilers.shutdown()
 print(_native.cache_info()[1])
 jax.block_until_ready([each.compile()(params) for each in lowered])
 print(_native.cache_info()[1])

@@ -9,7 +9,7 @@ import pytest
 from support import assert_same, draw, with_gradients
 
 import jax_haste
-from jax_haste._backend import TARGET
+from jax_haste._runtime.backend import TARGET
 
 
 def direct_call(operands=(), results=(), **attributes):

@@ -14,8 +14,8 @@ from jax.sharding import PartitionSpec as P
 from support import AccuracyRule, assert_close, draw, with_gradients
 
 import jax_haste
-from jax_haste import _matmul
-from jax_haste._late import Gpu
+from jax_haste._runtime import matmul
+from jax_haste._runtime.late import Gpu
 
 
 def check_forms(shape, m, n, dtype, gpu):
@@ -24,9 +24,9 @@ def check_forms(shape, m, n, dtype, gpu):
     x, w, g = (rng.integers(-1, 2, size) for size in ((*shape, m), (m, n), (*shape, n)))
     outer = np.tensordot(x, g, [range(len(shape))] * 2)
     for function, operands, expected in (
-        (_matmul.product, (x, w), x @ w),
-        (_matmul.rows_gradient, (g, w), g @ w.T),
-        (_matmul.weights_gradient, (x, w, g), outer),
+        (matmul.product, (x, w), x @ w),
+        (matmul.rows_gradient, (g, w), g @ w.T),
+        (matmul.weights_gradient, (x, w, g), outer),
     ):
         form = jax.jit(functools.partial(function.__wrapped__, precision=None, gpu=gpu))
         actual = form(*(v.astype(jnp.dtype(dtype)) for v in operands))

@@ -10,7 +10,7 @@ import pytest
 from support import FLAX_CELLS, LAYERS, AccuracyRule, assert_close, draw
 
 import jax_haste
-from jax_haste._backend import TARGET
+from jax_haste._runtime.backend import TARGET
 
 DENSE = pytest.mark.parametrize("cell", [c for c in jax_haste.CELLS if c.cell.info.dense], ids=str)
 

@@ -16,7 +16,7 @@ from support import assert_close, draw, draw_steps
 
 import flax_layers
 import jax_haste
-from jax_haste._backend import TARGET
+from jax_haste._runtime.backend import TARGET
 
 SOME_CELLS = pytest.mark.parametrize("cell", [jax_haste.lstm, jax_haste.layer_norm_gru], ids=str)
 BOTH_KINDS = pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=str)

@@ -14,7 +14,7 @@ from reference import plain_scan
 from support import KEY, assert_close, assert_fused, draw, draw_steps, with_gradients
 
 import jax_haste
-from jax_haste._backend import TARGET
+from jax_haste._runtime.backend import TARGET
 
 pytestmark = pytest.mark.usefixtures("x64")
 SOME_CELLS = pytest.mark.parametrize("cell", [jax_haste.layer_norm_lstm, jax_haste.gru], ids=str)

@@ -13,12 +13,12 @@ import numpy as np
 from jax import Array
 
 from jax_haste import _native
-from jax_haste._backend import GENERATED_TARGET
 from jax_haste._compiler import cpu_source
 from jax_haste._compiler.graph import Mark, Unfusable
 from jax_haste._compiler.program import Program
 from jax_haste._compiler.stages import Stage
 from jax_haste._compiler.timeline import Timeline
+from jax_haste._runtime.backend import GENERATED_TARGET
 
 _FLAGS = (
     *("-std=c++17", "-O2", "-march=native", "-ftree-vectorize", "-fno-math-errno"),

@@ -8,12 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jax_haste import _backend, _native, _nvrtc
+from jax_haste import _native
 from jax_haste._compiler.cuda_source import Turn, is_late, turn_of
 from jax_haste._compiler.graph import Mark, Unfusable
 from jax_haste._compiler.program import Planes, Program
 from jax_haste._compiler.stages import Stage
 from jax_haste._compiler.timeline import Timeline
+from jax_haste._runtime import backend, nvrtc
 
 
 def register(program: Program, turn: Turn, turns: int) -> tuple[str, _native.Problem]:
@@ -27,9 +28,9 @@ def register(program: Program, turn: Turn, turns: int) -> tuple[str, _native.Pro
 
 
 def _device() -> int:
-    if obstacle := _backend.obstacle("cuda"):
+    if obstacle := backend.obstacle("cuda"):
         raise Unfusable(obstacle)
-    if not (gpus := _backend.local_gpus()):
+    if not (gpus := backend.local_gpus()):
         raise Unfusable("it is being compiled for a GPU that this process lacks")
     return gpus[0].local_hardware_id
 
@@ -85,7 +86,7 @@ def run_program(
     """lib/cuda/device/common/generated.cuh describes the buffers."""
     turn, buffers, steps = turn_of(program), _Buffers(program), timeline.length
     name, problem = register(program, turn, steps + 1)
-    _nvrtc.start_compiling(problem, _device(), mark.limits)
+    nvrtc.start_compiling(problem, _device(), mark.limits)
 
     def arrays(indices: list[int]) -> list[tuple[Planes, Array]]:
         return [(program.inputs[i][1], timeline[program.inputs[i][0]]) for i in indices]
@@ -105,7 +106,7 @@ def run_program(
         ),
         jax.ShapeDtypeStruct((_native.cuda_workspace_bytes(problem),), np.uint8),
     ]
-    carry, outputs, _ = jax.ffi.ffi_call(_backend.GENERATED_TARGET, types)(
+    carry, outputs, _ = jax.ffi.ffi_call(backend.GENERATED_TARGET, types)(
         recurrent.mT if backward else recurrent,
         buffers.join(arrays(turn.vectors), 1, turn.planes["vectors"])[:, :, 0],
         jnp.full(buffers.groups, reverse != backward),
@@ -116,7 +117,7 @@ def run_program(
         batch=np.int64(buffers.batch),
         steps=np.int64(steps + 1),
         limits=mark.limits,
-        mps=_native.uses_mps(),  # see _lowering.py
+        mps=_native.uses_mps(),  # see _runtime/lowering.py
     )
     carries = [each.value for each in stage.carries]
     final = map(program.from_buffer, program.states, buffers.split(carry, program.states), carries)

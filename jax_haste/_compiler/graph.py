@@ -79,7 +79,7 @@ class Mark(NamedTuple):
 
     implementation: str | None
     place: str  # the file and line of the user's scan
-    limits: str  # see _backend.restricted
+    limits: str  # see `restricted` in _runtime/backend.py
 
 
 class Carry(NamedTuple):

@@ -18,8 +18,8 @@ from jax.interpreters import ad, batching, mlir, partial_eval
 
 from jax_haste._compiler.graph import Mark, Unfusable
 from jax_haste._compiler.plan import plan_of
-from jax_haste._late import inline
-from jax_haste._sharding import device_count
+from jax_haste._runtime.late import inline
+from jax_haste._runtime.sharding import device_count
 
 loop_p = core.Primitive("haste_loop")
 loop_p.multiple_results = True

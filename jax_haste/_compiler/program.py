@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jax_haste._cells.parameters import real_of
 from jax_haste._compiler.graph import Value
-from jax_haste._parameters import real_of
-from jax_haste._sharding import vary_like
+from jax_haste._runtime.sharding import vary_like
 
 # What an axis of an array is, if it is not the batch axis of some number from 0 up.
 UNITS = -1  # whole planes, one after another

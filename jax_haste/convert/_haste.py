@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from jax_haste._cells.parameters import GAMMA
 from jax_haste._function import RecurrentFunction
-from jax_haste._parameters import GAMMA
 from jax_haste.convert._common import Layer, check_function, check_mapping, dotted, listed, read
 from jax_haste.convert._stack import join, members_of, runnable, split
 from jax_haste.convert._state_dict import StateDict

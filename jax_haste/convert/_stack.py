@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from jax_haste import _checks
+from jax_haste._cells.parameters import layer_name
 from jax_haste._function import RecurrentFunction
-from jax_haste._parameters import layer_name
 from jax_haste.convert._common import Layer
 
 Stack = list[list[Layer]]  # by layer, then by direction

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from jax_haste._cells.parameters import layer_name
 from jax_haste._function import RecurrentFunction
-from jax_haste._parameters import layer_name
 from jax_haste.convert._common import Format, Layer, Weights, check_mapping, dotted, refuse
 from jax_haste.convert._stack import join, split
 from jax_haste.convert._state_dict import StateDict

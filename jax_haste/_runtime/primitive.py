@@ -11,11 +11,11 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jax.sharding import PartitionSpec
 
-from jax_haste._buffers import Axes, Buffers, Pass, axes_of
-from jax_haste._lowering import Batch, lower
-from jax_haste._parameters import real_of
-from jax_haste._portable import run_portable
-from jax_haste._sharding import spec_of, vary_together
+from jax_haste._cells.parameters import real_of
+from jax_haste._runtime.buffers import Axes, Buffers, Pass, axes_of
+from jax_haste._runtime.lowering import Batch, lower
+from jax_haste._runtime.portable import run_portable
+from jax_haste._runtime.sharding import spec_of, vary_together
 
 recurrence_p = Primitive("haste_recurrence")
 recurrence_p.multiple_results = True

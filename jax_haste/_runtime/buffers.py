@@ -10,7 +10,7 @@ from typing import NamedTuple
 from jax import Array
 
 from jax_haste import _native
-from jax_haste._layer import Settings
+from jax_haste._cells.layer import Settings
 
 Buffers = dict[str, Array]
 

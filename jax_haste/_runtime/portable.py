@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jax_haste._buffers import Buffers, Pass, state_names, width_of
-from jax_haste._layer import Operands, resize_gates
-from jax_haste._parameters import real_of
-from jax_haste._scan import recur, zero_state
+from jax_haste._cells.layer import Operands, resize_gates
+from jax_haste._cells.parameters import real_of
+from jax_haste._cells.scan import recur, zero_state
+from jax_haste._runtime.buffers import Buffers, Pass, state_names, width_of
 
 
 def _forward(call: Pass, buffers: Buffers, nudge: Array | None = None) -> Buffers:

@@ -11,7 +11,7 @@ from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from jax_haste._sharding import device_count
+from jax_haste._runtime.sharding import device_count
 
 
 class Gpu(NamedTuple):

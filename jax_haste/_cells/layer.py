@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jax_haste._cells import Cell, State, layer_norm
-from jax_haste._parameters import Params, real_of
+from jax_haste._cells.definitions import Cell, State, layer_norm
+from jax_haste._cells.parameters import Params, real_of
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Settings:
     time_major: bool
     history: bool  # return the state after every step
     implementation: str | None
-    limits: str  # see _backend.restricted
+    limits: str  # see `restricted` in _runtime/backend.py
 
     def time_axis(self, ndim: int) -> int:
         """In an array that has a feature axis."""
@@ -35,7 +35,7 @@ class Inputs(NamedTuple):
     params: Params  # in the layer's dtype, like x; per-unit ones may be in real_of(dtype)
     x: Array
     state: State | None  # in real_of(dtype); None for zeros
-    control: Array | None  # see _control
+    control: Array | None  # see control.py
     reverse: Array | None  # a boolean scalar; None for False
 
 

@@ -12,11 +12,12 @@ from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
 
-from jax_haste import _backend, _native, _nvrtc
-from jax_haste._buffers import FORWARD_INPUTS, Axes, Pass, axes_of
-from jax_haste._late import inline
-from jax_haste._portable import run_portable
-from jax_haste._sharding import device_count
+from jax_haste import _native
+from jax_haste._runtime import backend, nvrtc
+from jax_haste._runtime.buffers import FORWARD_INPUTS, Axes, Pass, axes_of
+from jax_haste._runtime.late import inline
+from jax_haste._runtime.portable import run_portable
+from jax_haste._runtime.sharding import device_count
 
 _WORKSPACE_BYTES = {"cpu": _native.cpu_workspace_bytes, "cuda": _native.cuda_workspace_bytes}
 _SYMBOLIC_BATCH = 1 << 12  # a batch this large needs as much workspace as any
@@ -37,7 +38,7 @@ class Batch:
         groups, batch = (math.prod(self.shape[i] for i in axes) for axes in (self.own, self.shared))
         batch = batch if isinstance(batch, int) else _SYMBOLIC_BATCH
         steps = self.steps if isinstance(self.steps, int) else 1
-        return _backend.problem(call.settings, self.like.dtype, call.backward, groups, batch, steps)
+        return backend.problem(call.settings, self.like.dtype, call.backward, groups, batch, steps)
 
     def layout(self, name: str, ndim: int, time_major: bool) -> list[int]:
         """From minor to major."""
@@ -100,14 +101,14 @@ def _start_compiling(call: Pass, batch: Batch, operands: dict[str, Any], devices
     How XLA will partition the call is not known yet. This assumes that it splits the first batch
     axis that it can. If it does not, the handler compiles another kernel before the first run.
     """
-    settings, shape, gpus = call.settings, list(batch.shape), _backend.local_gpus()
+    settings, shape, gpus = call.settings, list(batch.shape), backend.local_gpus()
     if not gpus or 0 in shape:
         return
     if axes := [i for i, size in enumerate(shape) if size % devices == 0]:
         shape[axes[0]] //= devices
     groups, count = (math.prod(shape[i] for i in axes) for axes in (batch.own, batch.shared))
     buffers, dtype = {*operands, *call.results()}, batch.like.dtype
-    problem = _backend.problem(
+    problem = backend.problem(
         settings,
         dtype,
         call.backward,
@@ -122,7 +123,7 @@ def _start_compiling(call: Pass, batch: Batch, operands: dict[str, Any], devices
         zoneout=settings.blends,
         control_width=operands["control"].shape[-1] if "control" in operands else 0,
     )
-    _nvrtc.start_compiling(problem, gpus[0].local_hardware_id, settings.limits)
+    nvrtc.start_compiling(problem, gpus[0].local_hardware_id, settings.limits)
 
 
 def _custom_call(platform: str, ctx: Any, values: dict[str, Any], call: Pass) -> Sequence[Any]:
@@ -157,7 +158,7 @@ def _custom_call(platform: str, ctx: Any, values: dict[str, Any], call: Pass) ->
     if permutes:
         values = {name: _in_memory_order(values[name], layouts[name], False) for name in operands}
     rule = jax.ffi.ffi_lowering(
-        _backend.TARGET,
+        backend.TARGET,
         operand_layouts=None if permutes else [layouts[name] for name in operands],
         result_layouts=None if permutes else [layouts[name] for name in results],
         extra_attributes=_partitioning(batch, operands, results) if devices > 1 else {},
@@ -186,7 +187,7 @@ def _custom_call(platform: str, ctx: Any, values: dict[str, Any], call: Pass) ->
 
 
 def lower(platform: str, ctx: Any, *values: Any, call: Pass, names: tuple[str, ...]) -> Any:
-    obstacle = _backend.obstacle(platform)
+    obstacle = backend.obstacle(platform)
     if obstacle is None:
         return _custom_call(platform, ctx, dict(zip(names, values, strict=True)), call)
     if call.settings.implementation == "native":

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 
-from jax_haste._buffers import Axes, Buffers, Pass, axes_of, state_names, width_of
-from jax_haste._cells import State
-from jax_haste._layer import Inputs, Operands, Outputs, Settings, operands, resize_gates
-from jax_haste._matmul import matmul, product, weights_gradient
-from jax_haste._primitive import run_pass
+from jax_haste._cells.definitions import State
+from jax_haste._cells.layer import Inputs, Operands, Outputs, Settings, operands, resize_gates
+from jax_haste._runtime.buffers import Axes, Buffers, Pass, axes_of, state_names, width_of
+from jax_haste._runtime.matmul import matmul, product, weights_gradient
+from jax_haste._runtime.primitive import run_pass
 
 _RESIDUALS = ("saved", "previous", "scales")
 

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from jax_haste import _native
-from jax_haste._cells import ACTIVATIONS, State, StepInputs
-from jax_haste._control import KEEP_BITS
-from jax_haste._layer import Inputs, Operands, Outputs, Settings, operands
-from jax_haste._parameters import real_of
+from jax_haste._cells.control import KEEP_BITS
+from jax_haste._cells.definitions import ACTIVATIONS, State, StepInputs
+from jax_haste._cells.layer import Inputs, Operands, Outputs, Settings, operands
+from jax_haste._cells.parameters import real_of
 
 
 def zero_state(settings: Settings, projected: Array) -> State:

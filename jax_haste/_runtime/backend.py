@@ -8,8 +8,9 @@ from typing import Any
 
 import jax
 
-from jax_haste import _native, _nvrtc
-from jax_haste._layer import Settings
+from jax_haste import _native
+from jax_haste._cells.layer import Settings
+from jax_haste._runtime import nvrtc
 
 TARGET = "jax_haste_recurrence"
 
@@ -54,7 +55,7 @@ def obstacle(platform: str) -> str | None:
         return "there are kernels only for CPUs and NVIDIA GPUs"
     for device in local_gpus():  # With no GPU here, the program is meant for elsewhere.
         try:
-            _nvrtc.version()
+            nvrtc.version()
             _native.check_cuda(device.local_hardware_id)
         except RuntimeError as error:
             return f"on the {device.device_kind}, {error}"

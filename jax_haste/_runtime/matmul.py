@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jax_haste._late import Gpu, late
-from jax_haste._parameters import real_of
-from jax_haste._sharding import spec_of
+from jax_haste._cells.parameters import real_of
+from jax_haste._runtime.late import Gpu, late
+from jax_haste._runtime.sharding import spec_of
 
 _VECTOR_BYTES = 16
 _LAUNCH_BYTES = 1 << 21  # a GPU writes and reads about as many in the time of a launch

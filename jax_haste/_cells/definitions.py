@@ -10,8 +10,8 @@ from jax import Array
 from jax.nn import sigmoid
 
 from jax_haste import _native
-from jax_haste import _parameters as declared
-from jax_haste._parameters import Parameter, Params
+from jax_haste._cells import parameters as declared
+from jax_haste._cells.parameters import Parameter, Params
 
 State = tuple[Array, ...]  # h first
 
