@@ -8,8 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from flax_layers import _common
-from jax_haste import _checks
-from jax_haste._cells.parameters import Initializer
+from jax_haste.extend import Initializer, check_step_input
 
 
 class RecurrentCell(nn.RNNCellBase):
@@ -45,7 +44,7 @@ class RecurrentCell(nn.RNNCellBase):
         self, carry: Any, inputs: Array, deterministic: bool | None = None
     ) -> tuple[Any, Array]:
         """Takes one step over `inputs` of `[*batch, C]`, and returns `(carry, y)`."""
-        inputs = _checks.step_input(inputs)
+        inputs = check_step_input(inputs)
         params = _common.declare(self, self, inputs.shape[-1])
         training = _common.is_training(
             self,

@@ -6,10 +6,8 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from jax_haste import CELLS, _checks
-from jax_haste._carry import carry_of
-from jax_haste._cells.control import Keys
-from jax_haste._cells.parameters import is_layer_name, real_of
+from jax_haste import CELLS
+from jax_haste.extend import Keys, carry_of, check_rate, check_size, is_layer_name, real_of
 
 # The attributes that hold each parameter's initialiser and its transform.
 _HOOKS = {
@@ -49,7 +47,7 @@ def refuse_unused(owner: nn.Module, config: Any, used: list[str]) -> None:
 
 def declare(owner: nn.Module, config: Any, input_size: int) -> dict[str, Array]:
     """Declares one layer's parameters in `owner`, and returns them ready for the function."""
-    cell, features, params = config.function.cell, _checks.size("features", config.features), {}
+    cell, features, params = config.function.cell, check_size("features", config.features), {}
     used = [p for p in cell.parameters if config.use_bias or not p.optional]
     refuse_unused(owner, config, [parameter.name for parameter in used])
     for parameter in used:
@@ -77,7 +75,7 @@ def zero_carry(config: Any, shape: tuple[int, ...]) -> Any:
 
 def is_training(module: Any, deterministic: bool | None, **rates: float) -> bool:
     """Whether this call draws masks. `init` never does, so that it needs only its one key."""
-    if max(map(_checks.rate, rates, rates.values())) == 0:
+    if max(map(check_rate, rates, rates.values())) == 0:
         return False
     deterministic = nn.merge_param("deterministic", module.deterministic, deterministic)
     return not deterministic and not module.is_initializing()

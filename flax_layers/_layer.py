@@ -10,10 +10,20 @@ import jax.numpy as jnp
 from jax import Array
 
 from flax_layers import _common, _order
-from jax_haste import _checks
-from jax_haste._carry import carry_of, parts_of
-from jax_haste._cells.control import Steps, drop
-from jax_haste._cells.parameters import Initializer, layer_name
+from jax_haste.extend import (
+    Initializer,
+    Steps,
+    carry_of,
+    check_array,
+    check_rate,
+    check_sequence,
+    check_size,
+    check_step_input,
+    check_steps,
+    drop,
+    layer_name,
+    parts_of,
+)
 
 
 class _Member(nn.Module):
@@ -115,8 +125,8 @@ class RecurrentLayer(nn.Module):
         flips = reverse and not (self.keep_order if keep_order is None else keep_order)
         if flips and (mask is not None or resets is not None):
             raise ValueError("reverse=True with mask or resets requires keep_order=True")
-        x, batch, count = _checks.sequence(inputs, time_major)
-        steps = _checks.steps(Steps(seq_lengths, mask, resets, None), batch, count, 0, time_major)
+        x, batch, count = check_sequence(inputs, time_major)
+        steps = check_steps(Steps(seq_lengths, mask, resets, None), batch, count, 0, time_major)
         call = functools.partial(
             self.function,
             seq_lengths=steps.seq_lengths,
@@ -155,7 +165,7 @@ class RecurrentLayer(nn.Module):
         call = functools.partial(self.function.step, mask=mask, resets=resets)
         carry, (y,) = self._run(
             lambda params, x, carry, reverse, **options: call(params, carry, x, **options),
-            _checks.step_input(x_t),
+            check_step_input(x_t),
             carry,
             False,
             deterministic,
@@ -169,7 +179,7 @@ class RecurrentLayer(nn.Module):
 
     @property
     def _members(self) -> int:
-        return _checks.size("num_layers", self.num_layers) * (2 if self.bidirectional else 1)
+        return check_size("num_layers", self.num_layers) * (2 if self.bidirectional else 1)
 
     @property
     def _is_stack(self) -> bool:
@@ -219,7 +229,7 @@ class RecurrentLayer(nn.Module):
     def _checked_stack(self, carry: Any) -> Any:
         """A stack's carry, with an array for each state."""
         parts = parts_of(self.function.cell, carry)
-        state = tuple(_checks.array("initial_carry", part, "floating") for part in parts)
+        state = tuple(check_array("initial_carry", part, "floating") for part in parts)
         for part in state:
             if part.shape[:1] != (self._members,):
                 raise ValueError(
@@ -249,7 +259,7 @@ class RecurrentLayer(nn.Module):
                 "layers, and is layer_dropout here. A stack with dropout must also be given "
                 "layer_dropout, which may be 0.0."
             )
-        layer_dropout = _checks.rate("layer_dropout", self.layer_dropout or 0.0)
+        layer_dropout = check_rate("layer_dropout", self.layer_dropout or 0.0)
         if layer_dropout and self.num_layers == 1:
             raise ValueError(
                 f"layer_dropout={layer_dropout} acts between layers, so it would do nothing with "

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jax_haste._cells.control import Steps, clamped_lengths, valid_steps
+from jax_haste.extend import Steps, clamped_lengths, valid_steps
 
 
 def _take(values: Array, indices: Array, time_major: bool) -> Array:

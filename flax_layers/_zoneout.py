@@ -10,7 +10,7 @@ from jax import Array
 
 from flax_layers import _common
 from flax_layers._cell import RecurrentCell
-from jax_haste._carry import role_of
+from jax_haste.extend import role_of
 
 _OUTPUT_IS_H = (
     RecurrentCell,
