@@ -21,6 +21,7 @@ def run(folder, script, *arguments):
 
 def numbers(pattern, finished):
     assert finished.returncode == 0, finished.stderr
+    assert "UserWarning: jax_haste" not in finished.stderr  # as it would if nothing were fused
     return [float(number) for number in re.findall(pattern, finished.stdout)]
 
 
@@ -35,7 +36,17 @@ def test_language_model_on_a_windows_file(tmp_path):
 
 def test_recurrent_ppo(tmp_path):
     scores = numbers(r"to (\d+)%", run(tmp_path, "recurrent_ppo.py", "--seeds", "2"))
-    assert len(scores) == 2 and min(scores) > 90
+    assert len(scores) == 4 and min(scores) > 90  # two seeds, fused and plain
+
+
+def test_leaky_network(tmp_path):
+    assert numbers(r"right on (\d+)%", run(tmp_path, "leaky_network.py"))[0] > 90
+    assert (tmp_path / "leaky_network.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_spiking_network(tmp_path):
+    scores = numbers(r"right on (\d+)%", run(tmp_path, "spiking_network.py"))
+    assert scores[0] < 50 and scores[-1] > 90
 
 
 def test_data_parallel(tmp_path):

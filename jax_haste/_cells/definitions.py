@@ -13,7 +13,7 @@ from jax_haste import _native
 from jax_haste._cells import parameters as declared
 from jax_haste._cells.parameters import Parameter, Params
 
-State = tuple[Array, ...]  # h first
+type State = tuple[Array, ...]  # h first
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {"tanh": jnp.tanh, "relu": jax.nn.relu}
 

@@ -11,8 +11,8 @@ from jax import Array
 from jax.nn import initializers
 from jax.typing import DTypeLike
 
-Params = Mapping[str, Array]
-Initializer = Callable[..., Any]
+type Params = Mapping[str, Array]
+type Initializer = Callable[..., Any]
 
 
 def real_of(dtype: DTypeLike) -> Any:

@@ -23,7 +23,7 @@ _LINEAR = (
 )
 
 # Takes a stage through all steps, from its initial carries. Returns its final carries and outputs.
-RunStage = Callable[[Stage, "Timeline", list[Array]], tuple[list[Array], list[Array]]]
+type RunStage = Callable[[Stage, Timeline, list[Array]], tuple[list[Array], list[Array]]]
 
 
 class Timeline:

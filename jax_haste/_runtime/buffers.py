@@ -12,7 +12,7 @@ from jax import Array
 from jax_haste import _native
 from jax_haste._cells.layer import Settings
 
-Buffers = dict[str, Array]
+type Buffers = dict[str, Array]
 
 
 class Axes(Enum):

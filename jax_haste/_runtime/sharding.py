@@ -1,14 +1,12 @@
 """How arrays are sharded, and making a layer's inputs agree on that."""
 
 import math
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.interpreters import mlir
 from jax.sharding import NamedSharding, PartitionSpec
-
-Tree = TypeVar("Tree")
 
 
 def spec_of(aval: Any) -> tuple[Any, ...]:
@@ -35,7 +33,7 @@ def vary_like(array: Any, *avals: Any) -> Any:
     return jax.lax.pcast(array, tuple(missing), to="varying") if missing else array
 
 
-def vary_together(tree: Tree) -> Tree:
+def vary_together[Tree](tree: Tree) -> Tree:
     """Under shard_map, marks all arrays as varying over every axis that one varies over.
 
     The transpose of this is the sum of the gradients of replicated weights.
@@ -53,12 +51,12 @@ class BatchSharding:
         spec = spec_of(jax.typeof(x))
         self._batch = spec[:time_axis] + spec[time_axis + 1 : -1]
 
-    def _reshard(self, tree: Tree, *spec: Any) -> Tree:
+    def _reshard[Tree](self, tree: Tree, *spec: Any) -> Tree:
         if self._mesh is None:
             return tree
         return jax.sharding.reshard(tree, NamedSharding(self._mesh, PartitionSpec(*spec)))
 
-    def on_mesh(self, tree: Tree) -> Tree:
+    def on_mesh[Tree](self, tree: Tree) -> Tree:
         """Gives the mesh to arrays that were made without it, such as before `jax.set_mesh`.
 
         The transpose of a reshard or a cast would send their gradients back to the empty mesh,
@@ -73,8 +71,8 @@ class BatchSharding:
 
         return tree if self._mesh is None else jax.tree.map(moved, tree)
 
-    def replicated(self, tree: Tree) -> Tree:
+    def replicated[Tree](self, tree: Tree) -> Tree:
         return self._reshard(tree)
 
-    def batched(self, tree: Tree, time_major: bool = False) -> Tree:
+    def batched[Tree](self, tree: Tree, time_major: bool = False) -> Tree:
         return self._reshard(tree, *[None] * time_major, *self._batch)

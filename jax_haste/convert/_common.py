@@ -8,7 +8,7 @@ import numpy as np
 
 from jax_haste._function import RecurrentFunction
 
-Layer = dict[str, np.ndarray]
+type Layer = dict[str, np.ndarray]
 
 
 def to_numpy(value: Any) -> np.ndarray:

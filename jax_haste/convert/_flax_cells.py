@@ -11,8 +11,8 @@ import jax_haste
 from jax_haste._function import RecurrentFunction
 from jax_haste.convert._common import Format, Layer, Weights, listed, read
 
-Path = tuple[str, ...]
-Leaves = dict[Path, Any]
+type Path = tuple[str, ...]
+type Leaves = dict[Path, Any]
 
 
 class Layout(NamedTuple):

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from jax_haste.convert._common import listed
 from jax_haste.convert._flax_cells import Cell, Path, text
 
-Pair = tuple[Cell, Cell]  # the old cell, and the new
+type Pair = tuple[Cell, Cell]  # the old cell, and the new
 
 _MEMBER = re.compile(r"l(\d+)(_reverse)?")
 _NUMBERED = re.compile(r"(.+)_\d+")

@@ -12,7 +12,7 @@ from jax_haste.convert._common import Format, Layer, Weights, check_mapping, rea
 from jax_haste.convert._options import Options, activations_of, check_export, confirm
 from jax_haste.convert._stack import Stack, cannot_stack, join, rows_of, runnable, shared, split
 
-Config = Mapping[str, Any]
+type Config = Mapping[str, Any]
 
 _CLASSES = {"lstm": "LSTM", "gru": "GRU", "simple_rnn": "SimpleRNN"}
 _ABOUT_ORDER = (
