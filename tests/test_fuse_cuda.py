@@ -71,6 +71,8 @@ def emulated(monkeypatch, tmp_path):
         "constants of each sequence",
         "units on the first axis",
         "eight gates and six states",
+        "heads with gates",
+        "heads that share weights",
     ],
 )
 def test_turns_and_buffers(name, emulated):

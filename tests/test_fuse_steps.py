@@ -46,9 +46,16 @@ def gates_on_an_axis(r, x, h):
     return sigmoid(gates[:, 0] + x) * jnp.tanh(gates[:, 1])
 
 
-def heads(r, x, h):
+def by_head(h, r, result="nke"):
+    """The product with two blocks of r, with the heads on an axis of their own."""
     blocks = jnp.stack([r[:4, :4], r[4:, 4:]])
-    return jnp.tanh(jnp.einsum("nkd,kde->nke", h.reshape(SIZE, 2, 4), blocks).reshape(h.shape) + x)
+    return jnp.einsum(f"nkd,kde->{result}", h.reshape(SIZE, 2, 4), blocks)
+
+
+def heads_with_gates(r, x, h):
+    products = jnp.einsum("nkd,kdge->ngke", h.reshape(SIZE, 2, 4), r.reshape(2, 4, 2, 4))
+    keep, new = jnp.split(products.reshape(SIZE, -1) + jnp.concatenate([x, -x], -1), 2, -1)
+    return sigmoid(keep + r[0]) * h + jnp.tanh(new)
 
 
 def normed(v):
@@ -81,6 +88,12 @@ FUSED = {
     ),
     "eight gates and six states": (eight_gates, 6),
     "gates on an axis of their own": (gates_on_an_axis, 1),
+    "heads": (lambda r, x, h: jnp.tanh(by_head(h, r).reshape(h.shape) + x), 1),
+    "heads with gates": (heads_with_gates, 1),
+    "heads that share weights": (
+        lambda r, x, h: jnp.tanh((h.reshape(SIZE, 2, 4) @ r[:4, :4]).reshape(h.shape) * r[0] + x),
+        1,
+    ),
 }
 FUSED_ON_A_CPU = {
     "a broadcast from an earlier stage": (
@@ -91,6 +104,7 @@ FUSED_ON_A_CPU = {
         2,
     ),
     "norms": (lambda r, x, h: normed(h + jnp.tanh(normed(normed(h) @ r) + x)), 1),
+    "a norm in each head": (lambda r, x, h: normed(by_head(h, r)).reshape(h.shape) + x, 1),
     "batch statistics": (lambda r, x, h: jnp.tanh(h - h.mean(0) + x * r), 1),
     "a shift by half": (lambda r, x, h: jnp.tanh(jnp.roll(h, 4, -1) @ r + x), 1),
 }
@@ -107,7 +121,8 @@ LEFT_ALONE = {
     "integers": lambda r, x, h: jnp.tanh(h @ r + x) + (h > 9).astype(jnp.int32) * 2,
     "complex numbers": lambda r, x, h: jnp.exp(1j * (h @ r)).real * x,
     "a branch": lambda r, x, h: jnp.tanh(h @ r + lax.cond(x.sum() > 0, jnp.sin, jnp.cos, x)),
-    "heads": heads,
+    "interleaved heads": lambda r, x, h: jnp.tanh(by_head(h, r, "nek").reshape(h.shape) + x),
+    "a norm over all heads": lambda r, x, h: normed(by_head(h, r).reshape(h.shape)) + x,
 }
 BY_PLATFORM = FUSED | ({} if ON_GPU else FUSED_ON_A_CPU)
 
@@ -126,6 +141,17 @@ def test_left_alone(name):
         lowered = jax.jit(jax_haste.fuse(run)).lower(*arguments)
     assert counts(lowered)[0] == 0
     assert_same(lowered.compile()(*arguments), jax.jit(run)(*arguments))
+
+
+def test_a_carry_with_its_heads_on_an_axis_beside_one_without():
+    def run(r, x):
+        def step(carry, x_t):
+            c = 0.5 * carry[0] + by_head(carry[1], r)
+            return (c, jnp.tanh(c.reshape(x_t.shape) + x_t)), c
+
+        return lax.scan(step, (x[0].reshape(SIZE, 2, 4), x[1]), x)
+
+    assert check(run, uniform(SIZE, SIZE), uniform(SIZE, SIZE, SIZE)) == (2, 0)
 
 
 def noisy(r, x, key):
@@ -262,6 +288,9 @@ MOVES = [
     lambda a, b, r: jnp.stack([a, b], -1).reshape(SIZE, -1)[:, 4:12],
     lambda a, b, r: jnp.pad(a[:, :4], ((0, 0), (4, 0))) + b,
     lambda a, b, r: a.reshape(SIZE, 2, 4).swapaxes(1, 2).reshape(a.shape),
+    lambda a, b, r: by_head(a, r).reshape(a.shape),
+    lambda a, b, r: by_head(a, r, "kne").reshape(a.shape),
+    lambda a, b, r: normed(a.reshape(SIZE, 2, 4)).reshape(a.shape),
     lambda a, b, r: a.reshape(2, 4, SIZE).swapaxes(0, 1).reshape(a.shape),
 ]
 

@@ -69,7 +69,7 @@ def turn_of(program: Program) -> Turn:
     vectors: list[int] = []
     held: list[int] = []
     for index, (value, planes) in enumerate(program.inputs):
-        own = any(axis >= 0 and axis not in program.group_axes for axis in planes.axes)
+        own = planes.batch_axes.difference(program.group_axes)
         (inputs if value.timed else held if own else vectors).append(index)
 
     def leaves(indices: list[int]) -> list[Node]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from jax_haste._compiler.expressions import ELEMENTWISE
 from jax_haste._compiler.graph import Op, Unfusable, Value, free_axes, weight_side
-from jax_haste._compiler.program import PLAIN, UNITS, Block, Node, Planes
+from jax_haste._compiler.program import HEADS, PLAIN, UNITS, Block, Node, Planes, factors
 from jax_haste._compiler.stages import ADDITIONS
 
 MAX_PLANES = 16  # in one array
@@ -40,8 +40,8 @@ def _unbroadcast(value: Value, ndim: int) -> tuple[Value, list[int]]:
 class Builder:
     """Has a method `_name` for each primitive that is more than elementwise."""
 
-    def __init__(self, hidden: int, batch: tuple[int, ...]):
-        self.hidden, self.batch = hidden, batch
+    def __init__(self, hidden: int, batch: tuple[int, ...], has_heads: bool):
+        self.hidden, self.batch, self.has_heads = hidden, batch, has_heads
         self.planes: dict[Value, Planes] = {}
         self.inputs: dict[tuple[Value, tuple[int, ...]], Planes] = {}
         self.nodes: dict[Any, Node] = {}
@@ -53,22 +53,24 @@ class Builder:
         key = (kind, arguments, detail.hex() if kind == "constant" else detail)
         return self.nodes.setdefault(key, Node(kind, arguments, detail, per_unit, after))
 
+    def extent(self, axis: int, count: int) -> int:
+        """The size of an axis that has `count` nodes."""
+        return math.prod(size for _, size in factors(axis, count, self.hidden, self.batch))
+
     def counts(self, axes: Sequence[int], shape: Sequence[int]) -> list[int]:
         """How many nodes an array has along each axis."""
-        if any(
-            axis == UNITS and size % self.hidden for axis, size in zip(axes, shape, strict=True)
-        ):
-            raise Unfusable(_MIXES_UNITS)
-        counts = [
-            size // self.hidden if axis == UNITS else size if axis == PLAIN else 1
-            for axis, size in zip(axes, shape, strict=True)
-        ]
+        counts = []
+        for axis, size in zip(axes, shape, strict=True):
+            count, rest = divmod(size, self.extent(axis, 1))
+            if rest and axis < 0:
+                raise Unfusable(_MIXES_UNITS)
+            counts.append(count if axis < 0 else 1)
         if math.prod(counts) > MAX_PLANES:
             raise Unfusable(f"has more than {MAX_PLANES} values for each unit")
         return counts
 
     def leaves(self, kind: str, index: int, axes: Sequence[int], shape: Sequence[int]) -> Planes:
-        counts, per_unit = self.counts(axes, shape), UNITS in axes
+        counts, per_unit = self.counts(axes, shape), bool({UNITS, HEADS} & {*axes})
         nodes = (self.node(kind, detail=(index, i), per_unit=per_unit) for i in itertools.count())
         return Planes(tuple(axes), _grid(counts, nodes))
 
@@ -89,7 +91,7 @@ class Builder:
     def completed(self, known: dict[int, int], shape: Sequence[int]) -> list[int]:
         """The axes of an array. Of those that a broadcast adds, the last that can holds units."""
         for i, size in reversed(list(enumerate(shape))):
-            fits = size % self.hidden == 0 and UNITS not in known.values()
+            fits = size % self.hidden == 0 and not {UNITS, HEADS} & {*known.values()}
             known.setdefault(i, UNITS if fits else PLAIN)
         return [known[i] for i in range(len(shape))]
 
@@ -102,7 +104,9 @@ class Builder:
             ):
                 if size > 1 and known.setdefault(i, axis) != axis:
                     raise Unfusable(_MIXES_SEQUENCES if max(axis, known[i]) >= 0 else _MIXES_UNITS)
-        if len(labels := [axis for axis in known.values() if axis != PLAIN]) > len(set(labels)):
+        merged = (factors(axis, 1, self.hidden, self.batch) for axis in known.values())
+        labels = [label for each in merged for label, _ in each if label != PLAIN]
+        if len(labels) > len(set(labels)):
             raise Unfusable(_MIXES_UNITS)
         return self.completed(known, shape)
 
@@ -206,27 +210,44 @@ class Builder:
         source, shape = self.planes[op.inputs[0]], op.outputs[0].shape
         if op.name == "reshape" and op.params["dimensions"] is not None:
             source = source.transposed(op.params["dimensions"])
-        # An axis is known by its stride and its size, which for units is at least H.
-        sizes = [
-            self.batch[axis] if axis >= 0 else count * (self.hidden if axis == UNITS else 1)
-            for axis, count in zip(source.axes, source.nodes.shape, strict=True)
-        ]
-        axes = [PLAIN] * len(shape)
-        for i, axis in enumerate(source.axes):
-            if axis != PLAIN:
-                stride = math.prod(sizes[i + 1 :])
-                places = [
-                    j
-                    for j, size in enumerate(shape)
-                    if math.prod(shape[j + 1 :]) == stride
-                    and (size % self.hidden == 0 if axis == UNITS else size == sizes[i])
-                ]
-                if not places:
-                    raise Unfusable(
-                        _MIXES_UNITS if axis == UNITS else "merges or splits a batch axis"
-                    )
-                axes[places[0]] = axis
+        axes = self.reshaped_axes(source.axes, source.nodes.shape, shape)
         return Planes(tuple(axes), source.nodes.reshape(self.counts(axes, shape)))
+
+    def reshaped_axes(
+        self, old: Sequence[int], counts: Sequence[int], shape: Sequence[int]
+    ) -> list[int]:
+        """An axis is found again by its stride and its size, which for units is at least H."""
+        parts = [
+            part
+            for axis, count in zip(old, counts, strict=True)
+            for part in factors(axis, count, self.hidden, self.batch)
+        ]
+        axes, stride = [PLAIN] * len(shape), 1
+        for label, size in reversed(parts):
+            places = [
+                i
+                for i, own in enumerate(shape)
+                if math.prod(shape[i + 1 :]) == stride
+                and (own % size == 0 if label == UNITS else own == size)
+            ]
+            if label == PLAIN:
+                pass
+            elif places:
+                axes[places[0]] = label
+            elif label == 0 and self.has_heads and self.ends_in_heads(axes, shape, stride):
+                axes[axes.index(UNITS)] = HEADS
+            else:
+                raise Unfusable(_MIXES_UNITS if label == UNITS else "merges or splits a batch axis")
+            stride *= size
+        return axes
+
+    def ends_in_heads(self, axes: list[int], shape: Sequence[int], stride: int) -> bool:
+        """Whether heads with this stride lie just above the units, and within their axis."""
+        if UNITS not in axes:
+            return False
+        i = axes.index(UNITS)
+        adjacent = stride == self.hidden * math.prod(shape[i + 1 :])
+        return adjacent and shape[i] % self.extent(HEADS, 1) == 0
 
     _squeeze = _reshape
 
@@ -241,7 +262,7 @@ class Builder:
         for i, cut in cuts.items():
             if cut.indices(source.shape[i]) != (0, source.shape[i], 1):
                 start, stop = self.scaled(axes[i], cut.start), self.scaled(axes[i], cut.stop)
-                if axes[i] == UNITS and cut.step != 1:
+                if axes[i] != PLAIN and cut.step != 1:
                     raise Unfusable(_MIXES_UNITS)
                 nodes = nodes.take(range(start, stop, cut.step), i)
         if not nodes.size:
@@ -298,6 +319,8 @@ class Builder:
         source, summed = self.planes[op.inputs[0]], list(op.params["axes"])
         if any(source.axes[i] >= 0 for i in summed):
             raise Unfusable(_MIXES_SEQUENCES)
+        if any(source.axes[i] == HEADS for i in summed):
+            raise Unfusable("sums over several heads")
         kept = free_axes(len(source.axes), summed)
         axes, nodes = source.transposed(kept + summed)
         counts = nodes.shape[: len(kept)]

@@ -4,6 +4,7 @@ Its nodes are planes of H units, or single numbers. It may multiply some planes 
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -18,6 +19,9 @@ from jax_haste._runtime.sharding import vary_like
 # What an axis of an array is, if it is not the batch axis of some number from 0 up.
 UNITS = -1  # whole planes, one after another
 PLAIN = -2  # an axis along which each index has nodes of its own
+# With block-diagonal weights, H is the size of one head, and the heads are batch axis 0. This axis
+# has both: like UNITS, but with a plane for each head in place of each plane.
+HEADS = -3
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,14 +49,26 @@ class Planes(NamedTuple):
 
     @property
     def per_unit(self) -> bool:
-        return UNITS in self.axes
+        return UNITS in self.axes or HEADS in self.axes
+
+    @property
+    def batch_axes(self) -> set[int]:
+        return {max(axis, 0) for axis in self.axes if axis >= 0 or axis == HEADS}
 
     @property
     def per_sequence(self) -> bool:
-        return any(axis >= 0 for axis in self.axes)
+        return bool(self.batch_axes)
 
     def transposed(self, order: Any) -> "Planes":
         return Planes(tuple(self.axes[i] for i in order), self.nodes.transpose(order))
+
+
+def factors(axis: int, count: int, hidden: int, batch: Sequence[int]) -> list[tuple[int, int]]:
+    """An axis with `count` nodes, as the kinds and sizes of the axes that are merged in it."""
+    if axis >= 0:
+        return [(axis, batch[axis])]
+    heads = [(0, batch[0])] if axis == HEADS else []
+    return [(PLAIN, count), *heads, (UNITS, hidden)] if axis != PLAIN else [(PLAIN, count)]
 
 
 class Block(NamedTuple):
@@ -127,13 +143,10 @@ class Program(NamedTuple):
         The array has a leading axis of steps. In a buffer, groups come first and units last.
         """
         labels, shape = [PLAIN], [-1]
-        for label, size in zip(planes.axes, planes.nodes.shape, strict=True):
-            labels += [PLAIN, UNITS] if label == UNITS else [label]
-            shape += (
-                [size, self.hidden]
-                if label == UNITS
-                else [size if label < 0 else self.batch[label]]
-            )
+        for axis, count in zip(planes.axes, planes.nodes.shape, strict=True):
+            for label, size in factors(axis, count, self.hidden, self.batch):
+                labels.append(label)
+                shape.append(size)
         ranks = [*dict.fromkeys([*self.group_axes, *range(len(self.batch))]), PLAIN, UNITS]
         return shape, [0, *sorted(range(1, len(labels)), key=lambda i: ranks.index(labels[i]))]
 
@@ -145,7 +158,7 @@ class Program(NamedTuple):
         if planes.per_sequence:
             axes = list(dict.fromkeys([*self.group_axes, *range(len(self.batch))]))
             array = array.reshape(
-                steps, *(self.batch[a] if a in planes.axes else 1 for a in axes), size
+                steps, *(self.batch[a] if a in planes.batch_axes else 1 for a in axes), size
             )
             array = jnp.broadcast_to(array, (steps, *(self.batch[a] for a in axes), size))
         return array.reshape(steps, -1, size)

@@ -8,6 +8,7 @@ gives the same results as the scan.
 import itertools
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,31 +16,60 @@ import numpy as np
 from jax_haste import _checks
 from jax_haste._compiler.graph import Op, Unfusable
 from jax_haste._compiler.planes import DTYPES, MAX_PLANES, Builder
-from jax_haste._compiler.program import PLAIN, UNITS, Program
+from jax_haste._compiler.program import HEADS, PLAIN, UNITS, Program
 from jax_haste._compiler.stages import Stage
 
 
-def _guesses(shape: tuple[int, ...]) -> Iterator[tuple[int, list[int]]]:
-    """H and the axes that a carry of this shape may have, from the likeliest on."""
+class _Guess(NamedTuple):
+    hidden: int
+    batch: tuple[int, ...]
+    axes: list[int]  # of the largest carry
+
+
+def _guess(
+    shape: tuple[int, ...], hidden: int, units: int, stacked: int | None, heads: int
+) -> _Guess:
+    batch, axes = [heads] * (heads > 1), []
+    for i, size in enumerate(shape):
+        if i == units:
+            axes.append(HEADS if heads > 1 else UNITS)
+        elif size == 1 or i == stacked:
+            axes.append(PLAIN)
+        else:
+            axes.append(len(batch))
+            batch.append(size)
+    return _Guess(hidden, tuple(batch), axes)
+
+
+def _guesses(stage: Stage, shape: tuple[int, ...]) -> Iterator[_Guess]:
+    """What a carry of this shape may hold, from the likeliest on."""
     others = [i for i, size in enumerate(shape) if 1 < size <= MAX_PLANES]
-    for stacked, parts, units in itertools.product(
-        [None, *others], range(1, 7), range(len(shape))[::-1]
-    ):
-        if units != stacked and shape[units] % parts == 0 and shape[units] > parts:
-            numbers = itertools.count()
-            yield (
-                shape[units] // parts,
-                [
-                    UNITS if i == units else PLAIN if size == 1 or i == stacked else next(numbers)
-                    for i, size in enumerate(shape)
-                ],
-            )
+    places = [
+        (stacked, parts, units)
+        for stacked, parts, units in itertools.product(
+            [None, *others], range(1, 7), range(len(shape))[::-1]
+        )
+        if units != stacked and shape[units] % parts == 0 and shape[units] > parts
+    ]
+    for stacked, parts, units in places:
+        yield _guess(shape, shape[units] // parts, units, stacked, 1)
+    # A head's size is among those of the axes that a reshape makes.
+    sizes = (size for op in stage.ops if op.name == "reshape" for size in op.outputs[0].shape[::-1])
+    for hidden, (stacked, parts, units) in itertools.product(dict.fromkeys(sizes), places):
+        heads, rest = divmod(shape[units] // parts, hidden)
+        if hidden > 1 and heads > 1 and not rest:
+            yield _guess(shape, hidden, units, stacked, heads)
 
 
 def _axes_like(
-    shape: tuple[int, ...], model: tuple[int, ...], axes: list[int], hidden: int
+    shape: tuple[int, ...], model: tuple[int, ...], axes: list[int], builder: Builder
 ) -> list[int]:
     """The axes of another carry, given those of the largest."""
+    hidden = builder.hidden
+    if builder.has_heads:  # Each carry must have all the heads, though perhaps on their own axis.
+        if math.prod(shape) != math.prod(model):
+            raise Unfusable(f"its carries of shapes {model} and {shape} have different heads")
+        return builder.reshaped_axes(axes, builder.counts(axes, model), shape)
     batch = [(axis, size) for axis, size in zip(axes, model, strict=True) if axis >= 0]
     if len(shape) == len(model):
         found = [
@@ -71,15 +101,13 @@ def _is_exact(stage: Stage) -> bool:
     return any(each is not None and _checks.precision(each)[1] for each in given)
 
 
-def _build(
-    stage: Stage, model: tuple[int, ...], hidden: int, axes: list[int], progress: list[Op]
-) -> Program:
-    batch = tuple(size for axis, size in zip(axes, model, strict=True) if axis >= 0)
-    builder = Builder(hidden, batch)
+def _build(stage: Stage, model: tuple[int, ...], guess: _Guess, progress: list[Op]) -> Program:
+    hidden, batch, axes = guess
+    builder = Builder(hidden, batch, HEADS in axes)
     for index, (value, _) in enumerate(stage.carries):
         if value.aval.dtype.name not in DTYPES:
             raise Unfusable(f"a carry of {value.aval.dtype} is part of its recurrence")
-        own = _axes_like(value.shape, model, axes, hidden)
+        own = _axes_like(value.shape, model, axes, builder)
         builder.planes[value] = builder.leaves("state", index, own, value.shape)
     for op in stage.ops:
         builder.apply(op)
@@ -105,12 +133,14 @@ def _build(
 
 def program_of(stage: Stage) -> Program:
     """Raises Unfusable with what stopped the guess that came furthest."""
-    model = max((carry.value.shape for carry in stage.carries), key=math.prod)
+    model = max(
+        (carry.value.shape for carry in stage.carries), key=lambda s: (math.prod(s), -len(s))
+    )
     fault, furthest = Unfusable("its carry is a single number"), -1
-    for hidden, axes in _guesses(model):
+    for guess in _guesses(stage, model):
         progress: list[Op] = []
         try:
-            return _build(stage, model, hidden, axes, progress)
+            return _build(stage, model, guess, progress)
         except Unfusable as error:
             if len(progress) > furthest:
                 fault, furthest = error, len(progress)
