@@ -13,6 +13,7 @@ from jax_haste import _checks
 from jax_haste._compiler import loop
 from jax_haste._compiler.graph import Mark, Unfusable
 from jax_haste._compiler.plan import Plan, plan_of
+from jax_haste._compiler.residuals import trimmed
 from jax_haste._runtime import backend
 
 _ARRAYS = (jax.Array, np.ndarray, np.generic, jax.ShapeDtypeStruct)
@@ -48,7 +49,7 @@ def _trace(fn: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Any, Callabl
 
     with jax.disable_jit(False):  # which would unroll every scan
         jaxpr = jax.make_jaxpr(flat)(*arrays)
-    return jaxpr, lambda other: rebuilders[0](core.jaxpr_as_fun(other)(*arrays))
+    return trimmed(jaxpr), lambda other: rebuilders[0](core.jaxpr_as_fun(other)(*arrays))
 
 
 def _plan(eqn: Any) -> Plan:

@@ -219,11 +219,14 @@ EDGES = [0.0, -0.0, 1e-30, 1e-4, 0.5, 1.0, 1.5, 2.5, 20.0, 87.0, 200.0, 1e30, np
 UNARY = [
     *(getattr(lax, name) for name in expressions._FROM_LIBM if name != "exp2"),
     *(lax.neg, lax.square, lax.abs, lax.sign, lax.exp, lax.expm1, lax.log, lax.log1p, lax.logistic),
-    *(lax.tanh, lax.rsqrt, lax.is_finite, lax.round, jnp.round, jnp.isnan),
+    *(lax.tanh, lax.rsqrt, lax.is_finite, lax.round, jnp.round, jnp.isnan, jnp.log2),
     *(lambda v: v**3, lambda v: v**-2, lambda v: v.astype(bool), lambda v: lax.clamp(-1.0, v, 2.0)),
     lambda v: ~(v > 1) ^ ((v < 9) & (v > 0)) | (v == -1),
 ]  # fmt: skip
 BINARY = [lax.sub, lax.div, lax.max, lax.min, lax.pow, lax.atan2, lax.rem, lax.le, lax.ge, lax.ne]
+# Only later versions of JAX have these.
+TERNARY = [getattr(lax, name) for name in ("fma", "fmuladd") if hasattr(lax, name)]
+BINARY += [lambda a, b, f=f: f(a, jnp.full_like(a, 0.5), b) for f in TERNARY]
 FUNCTIONS = [lambda a, b, f=f: f(a) for f in UNARY] + BINARY
 
 

@@ -1,11 +1,11 @@
 """The step of a scan as one flat graph of operations.
 
-This runs after all differentiation, so a call with a custom derivative is only a call here.
+A loop is compiled after all differentiation, when a call with a custom derivative is only a call.
 """
 
 import functools
 import itertools
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,6 +13,8 @@ import jax
 import numpy as np
 from jax import Array, lax
 from jax.extend import core, source_info_util
+
+from jax_haste._compiler.jaxprs import opened
 
 # The parameter in which each kind of call has its body.
 _CALLS = {
@@ -23,6 +25,10 @@ _CALLS = {
     "custom_vjp_call": "call_jaxpr",
 }
 _IDENTITIES = ("stop_gradient", "name", "copy", "optimization_barrier")
+_CHEAP = ("add", "add_any", "sub", "mul", "neg", "square", "one_minus_square", "pvary")
+
+# A step gives this name, as `checkpoint_name` would, to those of its xs that never change.
+STEADY = "haste_steady"
 
 
 @dataclass(eq=False)
@@ -109,6 +115,16 @@ def ancestors(values: Iterable[Value], given: Container[Value] = ()) -> list[Op]
     return sorted(found, key=lambda op: op.order)
 
 
+def is_cheap(value: Value, given: Collection[Value]) -> bool:
+    """Whether a little arithmetic gives a value from the other given ones, and from numbers."""
+    others = {each for each in given if each is not value}
+    return value.op is not None and all(
+        op.name in _CHEAP
+        and all(v in others or v.op or (v.known is not None and not v.shape) for v in op.inputs)
+        for op in ancestors([value], others)
+    )
+
+
 def free_axes(ndim: int, *taken: Sequence[int]) -> list[int]:
     """Those of a matmul's operand that are neither contracted nor batch axes."""
     return [axis for axis in range(ndim) if not any(axis in axes for axes in taken)]
@@ -128,14 +144,14 @@ def _times(dot: Op, side: int, operand: Array, weights: Array) -> Array:
 
 
 class _Flattener:
-    def __init__(self) -> None:
-        self._orders = itertools.count()
+    def __init__(self, keeps_rules: bool):
+        self._orders, self._keeps_rules = itertools.count(), keeps_rules
 
     def inline(
         self, jaxpr: Any, arguments: Sequence[Value], sources: tuple[Any, ...] = ()
     ) -> list[Value]:
         constants = getattr(jaxpr, "consts", ())
-        jaxpr = getattr(jaxpr, "jaxpr", jaxpr)
+        jaxpr = opened(jaxpr)
         values = dict(zip(jaxpr.invars, arguments, strict=True))
         for var, constant in zip(jaxpr.constvars, constants, strict=True):
             values[var] = Value(var.aval, known=constant)
@@ -151,6 +167,17 @@ class _Flattener:
         return list(map(read, jaxpr.outvars))
 
     def _results(self, op: Op) -> list[Value]:
+        if op.name == "name" and op.params["name"] == STEADY:
+            op.outputs = [Value(op.inputs[0].aval, op)]
+            return op.outputs
+        if (op.name == "jit" or not self._keeps_rules) and (results := self._simplified(op)):
+            return results
+        timed = any(value.timed for value in op.inputs)
+        carries = frozenset().union(*(value.carries for value in op.inputs))
+        op.outputs = [Value(var.aval, op, timed, carries) for var in op.eqn.outvars]
+        return op.outputs
+
+    def _simplified(self, op: Op) -> list[Value] | None:
         if op.name in _CALLS:
             return self.inline(op.params[_CALLS[op.name]], op.inputs, op.sources)
         if op.name in _IDENTITIES:
@@ -159,12 +186,7 @@ class _Flattener:
             aval, known = op.eqn.outvars[0].aval, op.inputs[0].known
             if known is not None and op.inputs[0].aval.dtype.kind == aval.dtype.kind == "f":
                 return [Value(aval, known=np.asarray(known).astype(aval.dtype))]
-        if results := self._product_of_parts(op) or self._parts_of_product(op):
-            return results
-        timed = any(value.timed for value in op.inputs)
-        carries = frozenset().union(*(value.carries for value in op.inputs))
-        op.outputs = [Value(var.aval, op, timed, carries) for var in op.eqn.outvars]
-        return op.outputs
+        return self._product_of_parts(op) or self._parts_of_product(op)
 
     def _trace(self, op: Op, function: Callable[..., Any], *values: Value) -> list[Value]:
         with source_info_util.user_context(op.sources[0].traceback):
@@ -208,8 +230,16 @@ class _Flattener:
         return self._trace(dot, products, dot.inputs[side], dot.inputs[1 - side])
 
 
-def step_of(operands: Sequence[Any], results: Sequence[Any], params: Mapping[str, Any]) -> Step:
-    """Takes the avals of a scan's operands and results, and its parameters."""
+def step_of(
+    operands: Sequence[Any],
+    results: Sequence[Any],
+    params: Mapping[str, Any],
+    keeps_rules: bool = False,
+) -> Step:
+    """Takes the avals of a scan's operands and results, and its parameters.
+
+    With `keeps_rules`, whatever may affect a derivative stays an operation of its own.
+    """
     body, length = params["jaxpr"], params["length"]
     # Collectives over the devices of a shard_map count as effects, but may be reordered.
     manual = {axis for aval in operands for axis in aval.sharding.mesh.manual_axes}
@@ -233,6 +263,6 @@ def step_of(operands: Sequence[Any], results: Sequence[Any], params: Mapping[str
         # A carry that is passed on as it came, such as frozen weights, is a constant.
         if index >= count or body.jaxpr.outvars[index] is not body.jaxpr.invars[first + index]:
             value.timed, value.carries = True, frozenset([index] if index < count else [])
-    outputs = _Flattener().inline(body, values)
+    outputs = _Flattener(keeps_rules).inline(body, values)
     carries = list(map(Carry, values[first:end], outputs[:count]))
     return Step(values[:first], carries, values[end:], outputs[count:], length, params["reverse"])

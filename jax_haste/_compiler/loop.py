@@ -17,7 +17,9 @@ from jax.extend.core.primitives import scan_p
 from jax.interpreters import ad, batching, mlir, partial_eval
 
 from jax_haste._compiler.graph import Mark, Unfusable
+from jax_haste._compiler.jaxprs import edited, opened, with_bodies
 from jax_haste._compiler.plan import plan_of
+from jax_haste._compiler.residuals import trimmed
 from jax_haste._runtime.late import inline
 from jax_haste._runtime.sharding import device_count
 
@@ -37,35 +39,18 @@ def unmarked(eqn: Any) -> Any:
 def replace_scans(jaxpr: Any, replace: Callable[[Any], Any], nested: bool) -> Any:
     """Replaces the scans' equations at any depth, but those in scans only with `nested`."""
 
-    def within(param: Any) -> Any:
-        if type(param) is tuple:
-            return tuple(map(within, param))
-        is_jaxpr = isinstance(param, core.Jaxpr | core.ClosedJaxpr)
-        return replace_scans(param, replace, nested) if is_jaxpr else param
-
     def visit(eqn: Any) -> Any:
         is_scan = eqn.primitive in (scan_p, loop_p)
         if nested or not is_scan:
-            params = {name: within(param) for name, param in eqn.params.items()}
-            if any(
-                a is not b
-                for a, b in zip(*map(core.jaxprs_in_params, (params, eqn.params)), strict=True)
-            ):
-                eqn = eqn.replace(params=params)
+            eqn = with_bodies(eqn, lambda body: replace_scans(body, replace, nested))
         return replace(eqn) if is_scan else eqn
 
-    if not isinstance(jaxpr, core.Jaxpr):
-        inner = replace_scans(jaxpr.jaxpr, replace, nested)
-        return jaxpr if inner is jaxpr.jaxpr else jaxpr.replace(jaxpr=inner)
-    eqns = list(map(visit, jaxpr.eqns))
-    # What has no scans stays the same object, for which JAX keeps its caches.
-    same = all(a is b for a, b in zip(eqns, jaxpr.eqns, strict=True))
-    return jaxpr if same else jaxpr.replace(eqns=eqns)
+    return edited(jaxpr, eqns=list(map(visit, opened(jaxpr).eqns)))
 
 
 def _call_marked(function: Callable[..., Any], mark: Mark, *arguments: Any) -> Any:
     jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
-    jaxpr = replace_scans(jaxpr, lambda eqn: marked(eqn, mark), nested=False)
+    jaxpr = replace_scans(trimmed(jaxpr), lambda eqn: marked(eqn, mark), nested=False)
     results = core.jaxpr_as_fun(jaxpr)(*jax.tree.leaves(arguments))
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
@@ -81,11 +66,13 @@ def _jvp(
     """The tangents get a loop of their own, which is linear and so can be transposed."""
     moving = {i: each for i, each in enumerate(tangents) if not isinstance(each, ad.Zero)}
 
-    def linearized(operands: Sequence[Array]) -> Any:
-        return jax.linearize(_scan_of(operands, params), {i: operands[i] for i in moving})
+    def linearized(operands: Sequence[Array], moving: dict[int, Any]) -> Any:
+        results, linear = jax.linearize(
+            _scan_of(operands, params), {i: operands[i] for i in moving}
+        )
+        return results, linear(moving)
 
-    results, linear = _call_marked(linearized, mark, operands)
-    moved = _call_marked(lambda linear, moving: linear(moving), mark, linear, moving)
+    results, moved = _call_marked(linearized, mark, operands, moving)
     return results, [
         ad.Zero(jax.typeof(result).to_tangent_aval()) if each.dtype == jax.dtypes.float0 else each
         for result, each in zip(results, moved, strict=True)

@@ -10,7 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_haste._compiler.expressions import ELEMENTWISE
-from jax_haste._compiler.graph import Op, Unfusable, Value, free_axes, weight_side
+from jax_haste._compiler.graph import (
+    Op,
+    Unfusable,
+    Value,
+    ancestors,
+    free_axes,
+    is_cheap,
+    weight_side,
+)
 from jax_haste._compiler.program import HEADS, PLAIN, UNITS, Block, Node, Planes, factors
 from jax_haste._compiler.stages import ADDITIONS
 
@@ -40,8 +48,12 @@ def _unbroadcast(value: Value, ndim: int) -> tuple[Value, list[int]]:
 class Builder:
     """Has a method `_name` for each primitive that is more than elementwise."""
 
-    def __init__(self, hidden: int, batch: tuple[int, ...], has_heads: bool):
+    def __init__(self, hidden: int, batch: tuple[int, ...], has_heads: bool, given: list[Value]):
+        """`given` are the values that the stage takes from outside."""
         self.hidden, self.batch, self.has_heads = hidden, batch, has_heads
+        # The kernel computes these from its other inputs, which is quicker than reading them.
+        cheap = [value for value in given if value.timed and is_cheap(value, given)]
+        self.recomputed = set(ancestors(cheap, {*given} - {*cheap}))
         self.planes: dict[Value, Planes] = {}
         self.inputs: dict[tuple[Value, tuple[int, ...]], Planes] = {}
         self.nodes: dict[Any, Node] = {}
@@ -79,6 +91,9 @@ class Builder:
         counts = self.counts(axes, shape)
         if value in self.planes:
             return np.broadcast_to(self.planes[value].nodes, counts)
+        if (op := value.op) and op in self.recomputed:
+            operands = [self.nodes_of(each, axes, shape) for each in op.inputs]
+            return operands[0] if op.name == "pvary" else self.combined(op, operands)
         value, shape = _unbroadcast(value, len(axes))
         if value.known is not None and not value.shape:
             return np.full(counts, self.node("constant", detail=float(value.known)), object)
@@ -143,14 +158,16 @@ class Builder:
             zip(op.outputs, [results] if isinstance(results, Planes) else results, strict=True)
         )
 
-    def elementwise(self, op: Op, combine: Any = None) -> Planes:
+    def combined(self, op: Op, operands: list[np.ndarray], combine: Any = None) -> np.ndarray:
         if combine is None:
             combine = self.add if op.name in ADDITIONS else functools.partial(self.node, op.name)
+        return _grid(operands[0].shape, map(combine, *(operand.flat for operand in operands)))
+
+    def elementwise(self, op: Op, combine: Any = None) -> Planes:
         shape = op.outputs[0].shape
         axes = self.shared_axes(op, shape)
         operands = [self.nodes_of(value, axes, shape) for value in op.inputs]
-        nodes = map(combine, *(operand.flat for operand in operands))
-        return Planes(tuple(axes), _grid(operands[0].shape, nodes))
+        return Planes(tuple(axes), self.combined(op, operands, combine))
 
     def _select_n(self, op: Op) -> Planes:
         return self.elementwise(

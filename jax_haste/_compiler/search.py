@@ -103,7 +103,7 @@ def _is_exact(stage: Stage) -> bool:
 
 def _build(stage: Stage, model: tuple[int, ...], guess: _Guess, progress: list[Op]) -> Program:
     hidden, batch, axes = guess
-    builder = Builder(hidden, batch, HEADS in axes)
+    builder = Builder(hidden, batch, HEADS in axes, stage.inputs)
     for index, (value, _) in enumerate(stage.carries):
         if value.aval.dtype.name not in DTYPES:
             raise Unfusable(f"a carry of {value.aval.dtype} is part of its recurrence")

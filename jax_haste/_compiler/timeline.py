@@ -36,8 +36,14 @@ class Timeline:
     def __getitem__(self, value: Value) -> Array:
         for op in ancestors([value], self.arrays):
             axes = [0 if each.timed else None for each in op.inputs]
-            run: Any = jax.vmap(op, tuple(axes)) if 0 in axes else op
-            self.arrays.update(zip(op.outputs, run(*(self[v] for v in op.inputs)), strict=True))
+            operands = [self[each] for each in op.inputs]
+            if 0 not in axes:
+                results = op(*operands)
+            elif op.outputs[0].timed:
+                results = jax.vmap(op, tuple(axes))(*operands)
+            else:  # It marks its operand as steady.
+                results = [operands[0][0]]
+            self.arrays.update(zip(op.outputs, results, strict=True))
         return self.arrays[value] if value.known is None else value.known
 
     def at_every_step(self, value: Value) -> Array:
