@@ -146,6 +146,7 @@ def _times(dot: Op, side: int, operand: Array, weights: Array) -> Array:
 class _Flattener:
     def __init__(self, keeps_rules: bool):
         self._orders, self._keeps_rules = itertools.count(), keeps_rules
+        self._joins: dict[tuple[Any, ...], Op] = {}
 
     def inline(
         self, jaxpr: Any, arguments: Sequence[Value], sources: tuple[Any, ...] = ()
@@ -172,6 +173,10 @@ class _Flattener:
             return op.outputs
         if (op.name == "jit" or not self._keeps_rules) and (results := self._simplified(op)):
             return results
+        if op.name == "concatenate":  # A backward pass may join the same gradients twice.
+            first = self._joins.setdefault((op.params["dimension"], *op.inputs), op)
+            if first is not op:
+                return first.outputs
         timed = any(value.timed for value in op.inputs)
         carries = frozenset().union(*(value.carries for value in op.inputs))
         op.outputs = [Value(var.aval, op, timed, carries) for var in op.eqn.outvars]
@@ -201,6 +206,10 @@ class _Flattener:
         if joined is None or joined.name != "concatenate":
             return None
         if (axis := joined.params["dimension"]) not in contracted[1 - side]:
+            return None
+        # Parts that are alike, such as the gradients of gates, multiply faster as one.
+        shared = frozenset.intersection(*(part.carries for part in joined.inputs))
+        if shared and len({part.shape for part in joined.inputs}) == 1:
             return None
 
         def summed(weights: Array, *parts: Array) -> Array:

@@ -71,10 +71,22 @@ class Timeline:
             return op(*(self.summed(v) if v.timed else self[v] for v in op.inputs))
         if op.name != "dot_general":
             return []
-        contracted, batch = jax.tree.map(lambda axis: axis + 1, op.params["dimension_numbers"])
-        axes: Any = (tuple((0, *side) for side in contracted), batch)
-        options = {name: op.params[name] for name in ("precision", "preferred_element_type")}
-        return [lax.dot_general(self[op.inputs[0]], self[op.inputs[1]], axes, **options)]
+        return [_summed_product(op, *(self[value] for value in op.inputs))]
+
+
+def _summed_product(dot: Op, left: Array, right: Array) -> Array:
+    """One matmul that also contracts the steps. The smaller operand goes first, because a CPU
+    transposes the first in memory."""
+    contracted, batch = jax.tree.map(lambda axis: axis + 1, dot.params["dimension_numbers"])
+    contracted = tuple((0, *side) for side in contracted)
+    options = {name: dot.params[name] for name in ("precision", "preferred_element_type")}
+    if left.size <= right.size:
+        return lax.dot_general(left, right, (contracted, batch), **options)
+    if type(options["precision"]) is tuple:
+        options["precision"] = options["precision"][::-1]
+    swapped = lax.dot_general(right, left, (contracted[::-1], batch[::-1]), **options)
+    free = range(len(batch[1]), right.ndim - len(contracted[1]))
+    return jnp.moveaxis(swapped, free, range(-len(free), 0))
 
 
 def scan_stage(
