@@ -21,7 +21,7 @@ from fuse_support import (
     user_cell,
     with_gradients,
 )
-from jax.sharding import AxisType, NamedSharding, PartitionSpec
+from jax.sharding import AxisType, PartitionSpec
 from support import assert_close, assert_same
 
 import jax_haste
@@ -227,7 +227,7 @@ def test_an_export_holds_no_generated_kernel():
 
 
 @cpu_only
-def test_sharding():
+def test_inside_shard_map():
     run, params, x = user_cell("rate_network", N=8)
     expected, batch = with_gradients(run)(params, x), PartitionSpec(None, "data")
     mesh = jax.make_mesh((4,), ("data",), (AxisType.Auto,))
@@ -247,9 +247,6 @@ def test_sharding():
     lowered = jax.jit(with_gradients(manual)).lower(params, x)
     assert counts(lowered) == (2, 0)
     assert_close(lowered.compile()(params, x), expected, 1e-5)
-    with pytest.warns(UserWarning, match="several devices"):
-        split = jax.device_put(x, NamedSharding(mesh, batch))
-        assert_close(jax.jit(with_gradients(jax_haste.fuse(run)))(params, split), expected, 1e-5)
 
 
 @cpu_only

@@ -15,9 +15,7 @@ from jax import Array
 from jax_haste import _native
 from jax_haste._compiler import cpu_source
 from jax_haste._compiler.graph import Mark, Unfusable
-from jax_haste._compiler.program import Program
-from jax_haste._compiler.stages import Stage
-from jax_haste._compiler.timeline import Timeline
+from jax_haste._compiler.program import Operands, Program
 from jax_haste._runtime.backend import GENERATED_TARGET
 
 _FLAGS = (
@@ -76,30 +74,25 @@ def _load(compiler: str, source: str) -> str:
 
 
 def run_program(
-    program: Program, mark: Mark, stage: Stage, timeline: Timeline, initial: list[Array]
-) -> tuple[list[Array], list[Array]]:
+    mark: Mark, steps: int, reverse: bool, program: Program, operands: Operands
+) -> list[Array]:
     """lib/cpu/generated.h describes the buffers."""
     name = _load(_compiler(), cpu_source.source_of(program))
     sequences, groups = program.sequences, program.groups
-    operands = [
-        program.recurrent(timeline, cpu_source.width_of(program)),
-        *map(program.to_buffer, program.states, initial),
-        *(program.to_buffer(planes, timeline[value]) for value, planes in program.inputs),
-    ]
     shapes = [(1, sequences, program.size_of(planes)) for planes in program.states]
-    shapes += [(timeline.length, sequences, program.size_of(planes)) for planes in program.outputs]
+    shapes += [(steps, sequences, program.size_of(planes)) for planes in program.outputs]
     workspace = _native.cpu_step_workspace_bytes(name, groups, sequences // groups)
     types = [jax.ShapeDtypeStruct(shape, program.real) for shape in shapes]
     *buffers, _ = jax.ffi.ffi_call(
         GENERATED_TARGET, [*types, jax.ShapeDtypeStruct((workspace,), np.uint8)]
     )(
-        *operands,
+        program.padded(operands.recurrent, cpu_source.width_of(program)),
+        *map(program.to_buffer, program.states, operands.initial),
+        *map(program.to_buffer, (planes for _, planes in program.inputs), operands.inputs),
         name=name,
         groups=np.int64(groups),
         batch=np.int64(sequences // groups),
-        steps=np.int64(timeline.length),
-        reverse=timeline.reverse,
+        steps=np.int64(steps),
+        reverse=reverse,
     )
-    values = [carry.value for carry in stage.carries] + stage.outputs
-    arrays = list(map(program.from_buffer, program.states + program.outputs, buffers, values))
-    return [array[0] for array in arrays[: len(initial)]], arrays[len(initial) :]
+    return list(map(program.from_buffer, program.states + program.outputs, buffers))

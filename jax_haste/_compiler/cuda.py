@@ -11,9 +11,7 @@ from jax import Array
 from jax_haste import _native
 from jax_haste._compiler.cuda_source import Turn, is_late, turn_of
 from jax_haste._compiler.graph import Mark, Unfusable
-from jax_haste._compiler.program import Planes, Program
-from jax_haste._compiler.stages import Stage
-from jax_haste._compiler.timeline import Timeline
+from jax_haste._compiler.program import Operands, Planes, Program
 from jax_haste._runtime import backend, nvrtc
 
 
@@ -81,23 +79,23 @@ class _Buffers:
 
 
 def run_program(
-    program: Program, mark: Mark, stage: Stage, timeline: Timeline, initial: list[Array]
-) -> tuple[list[Array], list[Array]]:
+    mark: Mark, steps: int, reverse: bool, program: Program, operands: Operands
+) -> list[Array]:
     """lib/cuda/device/common/generated.cuh describes the buffers."""
-    turn, buffers, steps = turn_of(program), _Buffers(program), timeline.length
+    turn, buffers = turn_of(program), _Buffers(program)
     name, problem = register(program, turn, steps + 1)
     nvrtc.start_compiling(problem, _device(), mark.limits)
 
     def arrays(indices: list[int]) -> list[tuple[Planes, Array]]:
-        return [(program.inputs[i][1], timeline[program.inputs[i][0]]) for i in indices]
+        return [(program.inputs[i][1], operands.inputs[i]) for i in indices]
 
     # A pass that sends several planes is a backward one to the kernels, which transpose R for it
     # and take its steps in the opposite order.
-    backward, reverse = turn.planes["sent"] > 1, timeline.reverse
-    recurrent = program.recurrent(timeline, buffers.width).astype(program.dtype)
+    backward = turn.planes["sent"] > 1
+    recurrent = program.padded(operands.recurrent, buffers.width).astype(program.dtype)
     inputs = buffers.join(arrays(turn.inputs), steps, turn.planes["inputs"]).astype(program.dtype)
     inputs = jnp.pad(inputs, [(0, 0), (1, 0) if reverse else (0, 1), (0, 0), (0, 0), (0, 0)])
-    states = [*zip(program.states, initial, strict=True), *arrays(turn.held)]
+    states = [*zip(program.states, operands.initial, strict=True), *arrays(turn.held)]
     carry = buffers.join(states, 1, turn.planes["states"])
     types = [
         jax.ShapeDtypeStruct(carry.shape, carry.dtype),
@@ -119,14 +117,11 @@ def run_program(
         limits=mark.limits,
         mps=_native.uses_mps(),  # see _runtime/lowering.py
     )
-    carries = [each.value for each in stage.carries]
-    final = map(program.from_buffer, program.states, buffers.split(carry, program.states), carries)
     written = [
         part[1:] if is_late(planes) != reverse else part[:-1]
         for planes, part in zip(
             program.outputs, buffers.split(outputs, program.outputs), strict=True
         )
     ]
-    return [each[0] for each in final], list(
-        map(program.from_buffer, program.outputs, written, stage.outputs)
-    )
+    final = buffers.split(carry, program.states)
+    return list(map(program.from_buffer, program.states + program.outputs, final + written))

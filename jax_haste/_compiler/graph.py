@@ -259,8 +259,6 @@ def step_of(
         raise Unfusable("it has symbolic sizes")
     if length < 2 or 0 in sizes:
         raise Unfusable("it has fewer than two steps, or an empty array")
-    if any(aval.sharding.mesh.explicit_axes for aval in (*operands, *results)):
-        raise Unfusable("it is on an Explicit mesh, where only a loop in a shard_map is fused")
 
     # Versions of JAX count the operands in different ways, but xs and ys always gain an axis.
     def unscanned(outer: Sequence[Any], inner: Sequence[Any]) -> int:

@@ -15,6 +15,7 @@ from jax import Array
 from jax.extend import core
 from jax.extend.core.primitives import scan_p
 from jax.interpreters import ad, batching, mlir, partial_eval
+from jax.sharding import AbstractMesh
 
 from jax_haste._compiler.graph import Mark, Unfusable
 from jax_haste._compiler.jaxprs import edited, opened, with_bodies
@@ -111,22 +112,32 @@ def _remove_unused(*arguments: Any) -> tuple[list[bool], Any]:
     return needed, smaller and marked(smaller, eqn.params["mark"])
 
 
-def _check_lowering(ctx: Any) -> None:
-    if ctx.module_context.lowering_parameters.for_export:
-        raise Unfusable(
-            "it is being exported, and another process would lack its kernel. "
-            'Export it with implementation="xla"'
-        )
-    if device_count(ctx) > 1:
-        raise Unfusable("it runs on several devices, where only a loop in a shard_map is fused")
+def _mesh_of(ctx: Any) -> AbstractMesh | None:
+    """The mesh over which a loop's arrays may be split. Raises Unfusable if kernels cannot be."""
+    meshes = (aval.sharding.mesh for aval in ctx.avals_in)
+    mesh = next((mesh for mesh in meshes if mesh.auto_axes or mesh.explicit_axes), None)
+    if mesh is None and device_count(ctx) > 1:
+        raise Unfusable("it runs on several devices, but has no mesh. Call jax.set_mesh first")
+    return mesh if device_count(ctx) > 1 or (mesh and mesh.explicit_axes) else None
 
 
 def _lower(platform: str, ctx: Any, *values: Any, mark: Mark, **params: Any) -> Any:
+    def fused(*operands: Array) -> list[Array]:
+        plan = plan_of(ctx.avals_in, ctx.avals_out, params)
+        if mark.implementation == "xla":
+            return plan.run(platform, mark, None, *operands)
+        if ctx.module_context.lowering_parameters.for_export:
+            raise Unfusable(
+                "it is being exported, and another process would lack its kernel. "
+                'Export it with implementation="xla"'
+            )
+        mesh = _mesh_of(ctx)
+        with jax.sharding.use_abstract_mesh(mesh or jax.sharding.get_abstract_mesh()):
+            return plan.run(platform, mark, mesh, *operands)
+
     def run(*operands: Array) -> list[Array]:
         try:
-            if mark.implementation != "xla":
-                _check_lowering(ctx)
-            return plan_of(ctx.avals_in, ctx.avals_out, params).run(platform, mark, *operands)
+            return fused(*operands)
         except Unfusable as error:
             report(stays(mark.place, error), mark.implementation)
             return scan_p.bind(*operands, **params)

@@ -1,13 +1,16 @@
 """Decides how a scan runs: which of its stages become kernels."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
+from jax.sharding import AbstractMesh
 
 from jax_haste._compiler import cpu, cuda
 from jax_haste._compiler.graph import Mark, Step, Unfusable, Value, step_of
+from jax_haste._compiler.launch import launch
 from jax_haste._compiler.program import Program
 from jax_haste._compiler.search import program_of
 from jax_haste._compiler.stages import Stage, stages_of
@@ -32,13 +35,18 @@ class Plan(NamedTuple):
             for program in self.programs.values()
         ]
 
-    def run(self, platform: str, mark: Mark, *operands: Array) -> list[Array]:
+    def run(
+        self, platform: str, mark: Mark, mesh: AbstractMesh | None, *operands: Array
+    ) -> list[Array]:
+        """`mesh` is None on one device."""
         self.kernels(platform, mark)
 
         def run_stage(stage: Stage, timeline: Timeline, initial: list[Array]) -> Any:
             program = self.programs.get(stage.carries[0].value)
             if program and platform in _BACK_ENDS and mark.implementation != "xla":
-                return _BACK_ENDS[platform].run_program(program, mark, stage, timeline, initial)
+                run = _BACK_ENDS[platform].run_program
+                kernel = functools.partial(run, mark, timeline.length, timeline.reverse)
+                return launch(kernel, program, mesh, stage, timeline, initial)
             return scan_stage(stage, timeline, initial)
 
         return run_stages(self.step, self.stages, run_stage, *operands)

@@ -19,7 +19,7 @@ from jax_haste._compiler.graph import (
     is_cheap,
     weight_side,
 )
-from jax_haste._compiler.program import HEADS, PLAIN, UNITS, Block, Node, Planes, factors
+from jax_haste._compiler.program import HEADS, PLAIN, UNITS, Block, Node, Planes, extent, factors
 from jax_haste._compiler.stages import ADDITIONS
 
 MAX_PLANES = 16  # in one array
@@ -65,15 +65,11 @@ class Builder:
         key = (kind, arguments, detail.hex() if kind == "constant" else detail)
         return self.nodes.setdefault(key, Node(kind, arguments, detail, per_unit, after))
 
-    def extent(self, axis: int, count: int) -> int:
-        """The size of an axis that has `count` nodes."""
-        return math.prod(size for _, size in factors(axis, count, self.hidden, self.batch))
-
     def counts(self, axes: Sequence[int], shape: Sequence[int]) -> list[int]:
         """How many nodes an array has along each axis."""
         counts = []
         for axis, size in zip(axes, shape, strict=True):
-            count, rest = divmod(size, self.extent(axis, 1))
+            count, rest = divmod(size, extent(axis, 1, self.hidden, self.batch))
             if rest and axis < 0:
                 raise Unfusable(_MIXES_UNITS)
             counts.append(count if axis < 0 else 1)
@@ -210,6 +206,8 @@ class Builder:
     def _pvary(self, op: Op) -> list[Planes]:
         return [self.planes[value] for value in op.inputs]
 
+    _reshard = _sharding_constraint = _pvary
+
     def _transpose(self, op: Op) -> Planes:
         return self.planes[op.inputs[0]].transposed(op.params["permutation"])
 
@@ -264,7 +262,7 @@ class Builder:
             return False
         i = axes.index(UNITS)
         adjacent = stride == self.hidden * math.prod(shape[i + 1 :])
-        return adjacent and shape[i] % self.extent(HEADS, 1) == 0
+        return adjacent and shape[i] % extent(HEADS, 1, self.hidden, self.batch) == 0
 
     _squeeze = _reshape
 

@@ -4,7 +4,7 @@ Its nodes are planes of H units, or single numbers. It may multiply some planes 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,7 +14,6 @@ from jax import Array
 
 from jax_haste._cells.parameters import real_of
 from jax_haste._compiler.graph import Value
-from jax_haste._runtime.sharding import vary_like
 
 # What an axis of an array is, if it is not the batch axis of some number from 0 up.
 UNITS = -1  # whole planes, one after another
@@ -71,6 +70,11 @@ def factors(axis: int, count: int, hidden: int, batch: Sequence[int]) -> list[tu
     return [(PLAIN, count), *heads, (UNITS, hidden)] if axis != PLAIN else [(PLAIN, count)]
 
 
+def extent(axis: int, count: int, hidden: int, batch: Sequence[int]) -> int:
+    """The size of an axis with `count` nodes."""
+    return math.prod(size for _, size in factors(axis, count, hidden, batch))
+
+
 class Block(NamedTuple):
     """One H x H block of a matrix of weights."""
 
@@ -79,6 +83,14 @@ class Block(NamedTuple):
     shape: tuple[int, ...]  # reshapes those to [*batch, planes, H, planes, H], with 1 if shared
     row: int
     column: int
+
+
+class Operands(NamedTuple):
+    """What a kernel reads. The lists hold the results of `Program.shaped`."""
+
+    recurrent: Any  # see Program.recurrent
+    initial: list[Any]
+    inputs: list[Any]
 
 
 class Program(NamedTuple):
@@ -114,6 +126,10 @@ class Program(NamedTuple):
         return list(dict.fromkeys(n for product in self.products for n in product.arguments))
 
     @property
+    def weights(self) -> list[Value]:
+        return list(dict.fromkeys(b.weights for product in self.products for b in product.detail))
+
+    @property
     def group_axes(self) -> list[int]:
         """The batch axes along which R differs."""
         shapes = [block.shape for product in self.products for block in product.detail]
@@ -137,6 +153,14 @@ class Program(NamedTuple):
         """The numbers that one sequence has of an array."""
         return planes.nodes.size * (self.hidden if planes.per_unit else 1)
 
+    def shape_of(self, planes: Planes) -> list[int]:
+        pairs = zip(planes.axes, planes.nodes.shape, strict=True)
+        return [extent(axis, count, self.hidden, self.batch) for axis, count in pairs]
+
+    def shaped(self, planes: Planes, array: Array) -> Array:
+        """An array with the axes of `planes`, after one of steps or of size 1."""
+        return array.astype(self.real).reshape(-1, *self.shape_of(planes))
+
     def _memory_order(self, planes: Planes) -> tuple[list[int], list[int]]:
         """An array's shape with an axis for the units, and the order of those axes in a buffer.
 
@@ -153,7 +177,7 @@ class Program(NamedTuple):
     def to_buffer(self, planes: Planes, array: Array) -> Array:
         """Returns [steps or 1, sequences or 1, size]."""
         shape, order = self._memory_order(planes)
-        array = jnp.asarray(array).astype(self.real).reshape(shape).transpose(order)
+        array = array.reshape(shape).transpose(order)
         steps, size = len(array), self.size_of(planes)
         if planes.per_sequence:
             axes = list(dict.fromkeys([*self.group_axes, *range(len(self.batch))]))
@@ -163,28 +187,34 @@ class Program(NamedTuple):
             array = jnp.broadcast_to(array, (steps, *(self.batch[a] for a in axes), size))
         return array.reshape(steps, -1, size)
 
-    def from_buffer(self, planes: Planes, buffer: Array, like: Value) -> Array:
-        """Returns an array of the shape and dtype of `like`, with a leading axis of steps."""
+    def from_buffer(self, planes: Planes, buffer: Array) -> Array:
         shape, order = self._memory_order(planes)
         array = buffer.reshape([shape[i] for i in order]).transpose(np.argsort(order).tolist())
-        return vary_like(array.reshape(len(buffer), *like.shape).astype(like.aval.dtype), like.aval)
+        return array.reshape(len(buffer), *self.shape_of(planes))
 
-    def recurrent(self, arrays: Any, width: int) -> Array:
-        """R as [groups, operands * width, products * width]. `arrays` maps Values to arrays."""
+    def recurrent(self, arrays: Mapping[Value, Array]) -> Array:
+        """R as [*batch, operands * H, products * H], with 1 for each batch axis that shares it."""
         groups = [size if axis in self.group_axes else 1 for axis, size in enumerate(self.batch)]
 
-        def padded(block: Block) -> Array:
+        def square(block: Block) -> Array:
             weights = jnp.transpose(arrays[block.weights], block.order).reshape(block.shape)
-            square = weights[..., block.row, :, block.column, :].astype(self.real)
-            square = jnp.broadcast_to(square, (*groups, self.hidden, self.hidden))
-            square = square.reshape(self.groups, self.hidden, self.hidden)
-            return jnp.pad(square, [(0, 0)] + [(0, width - self.hidden)] * 2)
+            weights = weights[..., block.row, :, block.column, :].astype(self.real)
+            return jnp.broadcast_to(weights, (*groups, self.hidden, self.hidden))
 
         def between(operand: Node, product: Node) -> Array:
             pairs = zip(product.arguments, product.detail, strict=True)
-            first, *others = (padded(block) for node, block in pairs if node is operand)
+            first, *others = (square(block) for node, block in pairs if node is operand)
             return sum(others, first)
 
         if not self.products:
             return jnp.zeros(0, self.real)
         return jnp.block([[between(o, p) for p in self.products] for o in self.operands])
+
+    def padded(self, recurrent: Array, width: int) -> Array:
+        """R as [groups, operands * width, products * width]."""
+        if not self.products:
+            return recurrent
+        rows, columns, more = len(self.operands), len(self.products), (0, width - self.hidden)
+        blocks = recurrent.reshape(self.groups, rows, self.hidden, columns, self.hidden)
+        blocks = jnp.pad(blocks, [(0, 0), (0, 0), more, (0, 0), more])
+        return blocks.reshape(self.groups, rows * width, columns * width)

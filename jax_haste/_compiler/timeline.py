@@ -80,8 +80,9 @@ def _summed_product(dot: Op, left: Array, right: Array) -> Array:
     contracted, batch = jax.tree.map(lambda axis: axis + 1, dot.params["dimension_numbers"])
     contracted = tuple((0, *side) for side in contracted)
     options = {name: dot.params[name] for name in ("precision", "preferred_element_type")}
-    if left.size <= right.size:
-        return lax.dot_general(left, right, (contracted, batch), **options)
+    sharding = dot.params["out_sharding"]  # of the result, whose axes must then stay in order
+    if left.size <= right.size or sharding is not None:
+        return lax.dot_general(left, right, (contracted, batch), **options, out_sharding=sharding)
     if type(options["precision"]) is tuple:
         options["precision"] = options["precision"][::-1]
     swapped = lax.dot_general(right, left, (contracted[::-1], batch[::-1]), **options)
