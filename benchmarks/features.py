@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import flax_layers
+import jax_haste
 from benchmarks import language_model
 from benchmarks.in_jax import FLAX_CELLS, training
 from benchmarks.suite import LAYERS, SHAPES
@@ -149,7 +150,30 @@ def scaling():
         yield f"LSTM, H=256, T={T}, N={N}: {taken:.2f} ms, {scratch:.0f} MB"
 
 
-FEATURES = {f.__name__: f for f in (bidirectional, ensemble, options, steps, first_call, scaling)}
+def derivatives():
+    """Forward mode, and forward over reverse, of a float32 LSTM under `fuse`."""
+    params = random_like(jax.eval_shape(lambda: jax_haste.lstm.init(KEY, 64, 128)), 0.05)
+    x = random_like(jax.ShapeDtypeStruct((200, 32, 64), "float32"))
+
+    def tangent(function):
+        return lambda params, x: jax.jvp(lambda p: function(p, x), (params,), (params,))[1]
+
+    def layer(params, x):
+        return jax_haste.lstm(params, x, time_major=True, implementation="xla")[1]
+
+    gradient = jax.grad(lambda params, x: jnp.square(layer(params, x)).sum())
+    for name, function in (("jvp", tangent(layer)), ("Hessian-vector product", tangent(gradient))):
+        scan, fused = (
+            milliseconds(functools.partial(jax.jit(each), params, x))
+            for each in (function, jax_haste.fuse(function, "native"))
+        )
+        yield f"{name}: scan {scan:.3g} ms, fused {fused:.3g} ms, {scan / fused:.2f}x"
+
+
+FEATURES = {
+    f.__name__: f
+    for f in (bidirectional, ensemble, options, steps, first_call, scaling, derivatives)
+}
 FEATURES["language_model"] = language_model.compare
 
 if __name__ == "__main__":

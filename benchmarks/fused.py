@@ -15,12 +15,14 @@ from benchmarks.suite import SHAPES
 from benchmarks.timing import milliseconds
 from benchmarks.user_cells import CELLS
 
+FORMS = ("fused", "scan", "unroll=8")
+
 
 def prepare(case):
     """Compiles a float32 training step, and returns it with its arguments."""
-    name, (_, steps, batch, inputs, hidden), fused = case
-    shapes, run = CELLS[name](inputs, hidden)
-    run = jax_haste.fuse(run, "native") if fused else run
+    name, (_, steps, batch, inputs, hidden), form = case
+    shapes, run = CELLS[name](inputs, hidden, 8 if form == "unroll=8" else 1)
+    run = jax_haste.fuse(run, "native") if form == "fused" else run
     rng = np.random.default_rng(0)
 
     def uniform(scale, shape):
@@ -32,17 +34,19 @@ def prepare(case):
 
 
 def main(names):
-    cases = list(itertools.product(CELLS, map(SHAPES.__getitem__, names), (False, True)))
+    cases = list(itertools.product(CELLS, map(SHAPES.__getitem__, names), FORMS))
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         prepared = list(pool.map(prepare, cases))
     times = (
         milliseconds(lambda f=f, arguments=arguments: f(*arguments)) for f, arguments in prepared
     )
-    for (name, shape, _), scan, fused in zip(cases[::2], times, times, strict=True):
-        print(
-            f"{name}, {shape.name}: scan {scan:.3g} ms, fused {fused:.3g} ms, {scan / fused:.2f}x",
-            flush=True,
+    for name, shape, _ in cases[:: len(FORMS)]:
+        fused, *others = itertools.islice(times, len(FORMS))
+        peers = (
+            f"{form} {ms:.3g} ms ({ms / fused:.2f}x)"
+            for form, ms in zip(FORMS[1:], others, strict=True)
         )
+        print(f"{name}, {shape.name}: fused {fused:.3g} ms, {', '.join(peers)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Recurrences as users write them, for timing and testing `jax_haste.fuse`.
 
-Each entry of CELLS takes C and H. It returns the shapes of its parameters, and a function of them
-and of an x of [T, N, C].
+Each entry of CELLS takes C, H and `unroll`. It returns the shapes of its parameters, and a function
+of them and of an x of [T, N, C].
 """
 
 import functools
@@ -12,16 +12,16 @@ import jax.numpy as jnp
 from jax.nn import sigmoid
 
 
-def from_flax(kind, inputs, hidden):
+def from_flax(kind, inputs, hidden, unroll=1):
     def run(params, x):
         cell = kind(hidden, param_dtype=x.dtype, recurrent_kernel_init=nn.initializers.zeros)
-        layer = nn.RNN(cell, time_major=True, return_carry=True)
+        layer = nn.RNN(cell, time_major=True, return_carry=True, unroll=unroll)
         return layer.apply(params, x) if params else layer.init(jax.random.key(0), x)
 
     return jax.eval_shape(run, None, jnp.ones((2, 2, inputs))), run
 
 
-def from_step(step, gates, states, inputs, hidden):
+def from_step(step, gates, states, inputs, hidden, unroll=1):
     """step(p, a, state) gets a = xW + b, and returns the next state. Its first array is y."""
     shapes = {"w": (inputs, gates * hidden), "r": (hidden, gates * hidden), "b": (gates * hidden,)}
     shapes["unit"] = (hidden,)
@@ -31,7 +31,8 @@ def from_step(step, gates, states, inputs, hidden):
             state = step(p, x_t @ p["w"] + p["b"], state)
             return state, state[0]
 
-        return jax.lax.scan(body, (jnp.full((x.shape[1], hidden), 0.5, x.dtype),) * states, x)
+        initial = (jnp.full((x.shape[1], hidden), 0.5, x.dtype),) * states
+        return jax.lax.scan(body, initial, x, unroll=unroll)
 
     return {name: jax.ShapeDtypeStruct(shape, "float32") for name, shape in shapes.items()}, run
 

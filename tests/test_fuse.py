@@ -90,6 +90,16 @@ def test_transformations_stay_fused(transform):
     assert loops == 0
 
 
+def test_the_second_derivatives_of_a_layer():
+    params = jax_haste.gru.init(jax.random.key(0), 3, 8)
+    assert (
+        check(hessian_times_vector(jax_haste.gru), params, uniform(2, 5, 3), transform=lambda f: f)[
+            1
+        ]
+        == 0
+    )
+
+
 def test_a_custom_vjp_in_the_step_is_honoured():
     @jax.custom_vjp
     def squashed(v):

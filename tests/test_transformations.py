@@ -121,6 +121,17 @@ def test_gradient_of_a_gradient_norm(cell):
     )
 
 
+def test_the_transpose_of_a_vjp_is_the_jvp(cell):
+    def transform(layer):
+        def tangents(*arguments):
+            results, pullback = jax.vjp(layer, *arguments)
+            return jax.linear_transpose(pullback, results)(arguments)
+
+        return tangents
+
+    check(cell, transform, *draw(cell, dtype="float64"))
+
+
 @SOME_CELLS
 def test_hessian_and_jacobian(cell):
     params, x, carry = draw(cell, T=3, N=2, C=2, H=3, dtype="float64")

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -32,6 +33,20 @@ def inline(function: Callable[..., list[Array]], ctx: Any, values: Sequence[Any]
         return mlir.lower_fun(function, multiple_results=True)(ctx, *values)
 
 
+def transposed(
+    function: Callable[..., list[Array]], cotangents: Sequence[Any], values: Sequence[Any]
+) -> list[Array | None]:
+    """The transpose rule of a primitive that computes `function`, and is linear where it is used.
+
+    The derivative of a linear function is the same everywhere, so this takes it at zero.
+    """
+    linear = [i for i, value in enumerate(values) if ad.is_undefined_primal(value)]
+    zeros = {i: ad.instantiate_zeros(ad.Zero(values[i].aval)) for i in linear}
+    _, pullback = jax.vjp(lambda some: function(*map(some.get, itertools.count(), values)), zeros)
+    (found,) = pullback(list(map(ad.instantiate_zeros, cotangents)))
+    return [found.get(i) for i in range(len(values))]
+
+
 def late(function: Callable[..., Array]) -> Callable[..., Array]:
     """`function` takes arrays and static keywords. Its keyword `gpu` may change only rounding."""
     primitive = Primitive(f"haste_{function.__name__}")
@@ -46,6 +61,9 @@ def late(function: Callable[..., Array]) -> Callable[..., Array]:
     def jvp(values: Sequence[Array], tangents: Sequence[Any], **params: Any) -> Any:
         return jax.jvp(form(**params), tuple(values), tuple(map(ad.instantiate_zeros, tangents)))
 
+    def transpose(cotangent: Any, *values: Any, **params: Any) -> Any:
+        return transposed(lambda *arrays: [form(**params)(*arrays)], [cotangent], values)
+
     def lower(on_gpu: bool, ctx: Any, *values: Any, **params: Any) -> Any:
         if on_gpu and all(isinstance(size, int) for aval in ctx.avals_in for size in aval.shape):
             members = math.prod(ctx.avals_out[0].shape[: len(params["vmaps"])])
@@ -58,6 +76,7 @@ def late(function: Callable[..., Array]) -> Callable[..., Array]:
     )
     batching.primitive_batchers[primitive] = batch
     ad.primitive_jvps[primitive] = jvp
+    ad.primitive_transposes[primitive] = transpose
     mlir.register_lowering(primitive, functools.partial(lower, False))
     mlir.register_lowering(primitive, functools.partial(lower, True), platform="cuda")
     return functools.wraps(function)(functools.partial(primitive.bind, vmaps=()))

@@ -13,6 +13,7 @@ from jax.sharding import PartitionSpec
 
 from jax_haste._cells.parameters import real_of
 from jax_haste._runtime.buffers import Axes, Buffers, Pass, axes_of
+from jax_haste._runtime.late import transposed
 from jax_haste._runtime.lowering import Batch, lower
 from jax_haste._runtime.portable import run_portable
 from jax_haste._runtime.sharding import spec_of, vary_together
@@ -98,8 +99,14 @@ def _jvp(values: Sequence[Array], tangents: Sequence[Any], **params: Any) -> tup
     return recurrence_p.bind(*values, **params), results
 
 
+def _transpose(cotangents: Sequence[Any], *values: Any, **params: Any) -> Any:
+    """The backward pass is linear in its cotangents."""
+    return transposed(functools.partial(run_portable, **params), cotangents, values)
+
+
 batching.fancy_primitive_batchers[recurrence_p] = _batch
 ad.primitive_jvps[recurrence_p] = _jvp
+ad.primitive_transposes[recurrence_p] = _transpose
 mlir.register_lowering(recurrence_p, functools.partial(lower, "other"))
 for _platform in ("cpu", "cuda"):
     mlir.register_lowering(recurrence_p, functools.partial(lower, _platform), platform=_platform)
