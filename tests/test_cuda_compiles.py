@@ -61,6 +61,14 @@ def disassembly(cubin, folder):
     return subprocess.check_output([program, "-c", folder / "kernel.cubin"], text=True)
 
 
+def has_stack(cubin):
+    """Only then can it spill. This reads each function's EIATTR_FRAME_SIZE record, which is far
+    quicker than disassembling."""
+    sizes = re.findall(rb"\x04\x11\x08\x00.{4}(.{4})", cubin, re.DOTALL)
+    assert sizes
+    return any(map(any, sizes))
+
+
 def spills_in_step_loops(sass):
     """A loop runs from a label to a branch back to it. Only those of the steps have barriers or
     prefetches. What follows the last EXIT is cold code, whose branches back are not loops."""
@@ -105,7 +113,5 @@ def test_benchmarked_loops_do_not_spill(cell, dtype, shape, tmp_path):
             narrow_vectors=cell == "lstm",
         )
         choice = _native.CudaChoice(problem, "")
-        assert not spills_in_step_loops(disassembly(choice.cubin(), tmp_path)), (
-            name,
-            choice.fields,
-        )
+        if has_stack(cubin := choice.cubin()):
+            assert not spills_in_step_loops(disassembly(cubin, tmp_path)), (name, choice.fields)

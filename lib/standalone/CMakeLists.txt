@@ -15,7 +15,8 @@ add_library(haste SHARED layer.cc surround.cc)
 set_target_properties(haste PROPERTIES VERSION ${PROJECT_VERSION} INSTALL_RPATH_USE_LINK_PATH ON)
 target_compile_features(haste PUBLIC cxx_std_17)
 target_include_directories(haste INTERFACE "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
-target_include_directories(haste SYSTEM PUBLIC "${HASTE_CUDA_INCLUDE_DIR}")
+# CMake refuses to export a plain path inside the source tree, where a virtual environment may be.
+target_include_directories(haste SYSTEM PUBLIC "$<1:${HASTE_CUDA_INCLUDE_DIR}>")
 target_link_libraries(haste PRIVATE haste_cuda "${HASTE_nvrtc_LIBRARY}"
                             PUBLIC "${HASTE_cublas_LIBRARY}" "${HASTE_cudart_LIBRARY}")
 
