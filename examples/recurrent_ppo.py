@@ -24,7 +24,9 @@ class ScannedGRU(nn.Module):
     @nn.compact
     def __call__(self, h, inputs):
         observation, reset = inputs
-        return nn.GRUCell(HIDDEN)(jnp.where(reset[:, None], 0, h), observation)
+        # The default is orthogonal, whose QR can deadlock under vmap on a CPU in JAX 0.10.
+        cell = nn.GRUCell(HIDDEN, recurrent_kernel_init=nn.initializers.lecun_normal())
+        return cell(jnp.where(reset[:, None], 0, h), observation)
 
 
 class Agent(nn.Module):
