@@ -143,6 +143,12 @@ def test_left_alone(name):
     assert_same(lowered.compile()(*arguments), jax.jit(run)(*arguments))
 
 
+def test_a_second_product_is_named_as_such():
+    assert "is a second product in a row" in jax_haste.explain(
+        *scanned(LEFT_ALONE["two products in a row"])
+    )
+
+
 def test_a_carry_with_its_heads_on_an_axis_beside_one_without():
     def run(r, x):
         def step(carry, x_t):
