@@ -37,6 +37,12 @@ def exists(family, dtype, architecture):
     return dtype != "float64" and architecture >= (90 if family == "cluster" else 80)
 
 
+def architecture_of(cubin):
+    """A byte of the ELF header's flags: the first up to version 7 of the ABI, then the second."""
+    version, flags = cubin[8], cubin[48:52]
+    return flags[version > 7]
+
+
 EVERY_KIND = [kind for kind in itertools.product(FAMILIES, DTYPES, ARCHITECTURES) if exists(*kind)]
 
 
@@ -49,7 +55,7 @@ def test_compiles(family, dtype, architecture, nvrtc):
     problem = _native.Problem(*kind, 1, 11, 5, 70, **options)
     choice = _native.CudaChoice(problem, f"family={family},architecture={architecture}")
     assert choice.fields["family"] == family
-    assert f"sm_{architecture}".encode() in choice.cubin()
+    assert architecture_of(choice.cubin()) == architecture
 
 
 def disassembly(cubin, folder):
